@@ -1,0 +1,1 @@
+"""Every vendor's readings as one Card type."""

@@ -1,0 +1,1 @@
+"""An embedded two-node cluster to try the product on."""

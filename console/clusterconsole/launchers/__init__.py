@@ -1,0 +1,1 @@
+"""From a step and its placement to what each node runs."""

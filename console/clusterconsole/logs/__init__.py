@@ -1,0 +1,1 @@
+"""From log lines to metrics and causes."""

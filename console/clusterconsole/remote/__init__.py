@@ -1,0 +1,1 @@
+"""SSH, the channel to each node's agent, and fan-out."""

@@ -1,0 +1,1 @@
+"""The life of a run: preflight, keeper, store, clean-up and verdicts."""

@@ -1,0 +1,1 @@
+"""Inventory and job files, read into typed models."""

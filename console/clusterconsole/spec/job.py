@@ -1,0 +1,69 @@
+"""A job, with each step's settings already merged. Runs store these models: add fields, rename none."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from clusterconsole.spec.words import Word
+
+Launcher = Literal["deepspeed", "torchrun", "ray", "shell"]
+
+
+class PathNeed(Struct, frozen=True, omit_defaults=True):
+    path: Word
+    optional: bool = False
+    args: tuple[Word, ...] = ()
+    writable: bool = False
+    free_bytes: int | None = None
+
+
+class Needs(Struct, frozen=True, omit_defaults=True):
+    paths: tuple[PathNeed, ...] = ()
+    modules: tuple[str, ...] = ()
+    card_memory_mib: int | None = None
+
+
+class Sync(Struct, frozen=True):
+    source: str  # absolute, on this machine
+    target: Word
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    name: str
+    launcher: Launcher
+    script: str = ""  # the shell launcher's bash; `words` follow it
+    words: tuple[Word, ...] = ()  # the command, then the step's args
+    launcher_args: tuple[Word, ...] = ()
+    nodes: int | str = "all"  # a count, or a selection such as "gpu[01-04],@a100"
+    per_node: int | None = None
+    cards: tuple[int, ...] | Literal["free", "none"] = "free"
+    parallel: int | None = None
+    workdir: Word | None = None
+    sync: Sync | None = None
+    env: dict[str, Word] = {}  # in the order to assign them
+    secrets: tuple[str, ...] = ()
+    setup: str = ""
+    needs: Needs = Needs()
+    port: int | None = None
+    timeout_s: float | None = None
+    on_timeout: Literal["fail", "succeed"] = "fail"
+    stop_grace_s: float = 10.0
+    join_timeout_s: float = 120.0  # for Ray's nodes to join
+    stall_after_s: float | None = None
+    on_stall: Literal["report", "fail"] = "report"
+    restarts: int = 0
+    resume_args: tuple[Word, ...] = ()
+    metrics: dict[str, str] = {}
+    notify: str | None = None
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    name: str
+    path: str  # absolute
+    steps: tuple[Step, ...]  # a job without `steps` has one, named as the job
+    keep_going: bool = False
+    overrides: dict[str, str] = {}  # -e values as typed; the steps hold them already
+
+    @property
+    def secrets(self) -> list[str]:
+        return list(dict.fromkeys(name for step in self.steps for name in step.secrets))

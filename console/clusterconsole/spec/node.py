@@ -1,0 +1,27 @@
+"""A node, as the inventory describes it."""
+
+from msgspec import Struct
+
+from clusterconsole.spec.words import Word
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    name: str
+    slots: int | None = None
+    groups: tuple[str, ...] = ()
+    address: str | None = None
+    port: int | None = None
+    user: str | None = None
+    identity_file: str | None = None
+    jump: str | None = None
+    train_address: str | None = None
+    exec_prefix: tuple[str, ...] = ()
+    python: str | None = None
+    state_dir: str | None = None
+    nic: str | None = None
+    env: dict[str, Word] = {}
+
+    @property
+    def is_local(self) -> bool:
+        """A plain `localhost` is reached without SSH."""
+        return self.name == "localhost" and not (self.address or self.port or self.user or self.jump)
