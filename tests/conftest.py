@@ -1,0 +1,45 @@
+"""Fixtures for the lab, whose manual is in tests/lab/support/lab.py, and the rule on skipping."""
+
+import contextlib
+import os
+
+import pytest
+
+from tests.lab.support.lab import Lab
+from tests.lab.support.needs import require
+
+
+@pytest.fixture
+def make_lab():
+    """Starts a Lab with the given arguments, and closes it after the test."""
+    require("sshd", "namespaces")
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(Lab(*args, **options))
+
+
+@pytest.fixture
+def lab(make_lab):
+    return make_lab(2)
+
+
+@pytest.fixture
+def lab3(make_lab):
+    return make_lab(3)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
+def _forbid_skip(report):
+    strict = os.environ.get("CLUSTERCONSOLE_TEST_STRICT") == "1"
+    if strict and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]} (CLUSTERCONSOLE_TEST_STRICT=1 allows no skip)"
+    return report

@@ -1,0 +1,53 @@
+"""Skip a test, saying why, on a machine that lacks what it needs.
+
+    require("sshd", "namespaces", "train")      # or the name of any program, such as "gcc" or "tmux"
+
+With CLUSTERCONSOLE_TEST_STRICT=1, tests/conftest.py turns every skip into a failure.
+"""
+
+import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+
+import pytest
+
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+IS_ROOT = os.geteuid() == 0
+
+
+def find_program(name):
+    return shutil.which(name, path=f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}")
+
+
+def require(*needs):
+    for need in needs:
+        if reason := lacking(need):
+            pytest.skip(reason, allow_module_level=True)
+
+
+@functools.cache
+def lacking(need):
+    """Why this machine cannot meet `need`, or None if it can."""
+    if need == "root":
+        return None if IS_ROOT else "needs root"
+    if need == "namespaces":
+        return lacking("unshare") or lacking("nsenter") or lacking("ip") or _namespaces_refused()
+    if need == "train":
+        modules = ("torch", "deepspeed", "ray", "transformers", "accelerate")
+        absent = [name for name in modules if not importlib.util.find_spec(name)]
+        return f"needs the train extra: {', '.join(absent)} not installed" if absent else None
+    return None if find_program(need) else f"needs {need}, which is not installed"
+
+
+def _namespaces_refused():
+    user = [] if IS_ROOT else ["--map-root-user"]
+    links = "ip link add name trial type bridge && ip link add name near type veth peer name far"
+    trial = subprocess.run(
+        ["unshare", *user, "--net", "--uts", "--pid", "--fork", "--mount-proc", "sh", "-c", links],
+        env={"PATH": SYSTEM_PATH},
+        capture_output=True,
+        text=True,
+    )
+    return f"needs Linux namespaces: {trial.stderr.strip()}" if trial.returncode else None

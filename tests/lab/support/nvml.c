@@ -1,0 +1,132 @@
+/* A stand-in for libnvidia-ml.so.1. It answers from nvml.state beside it, which nvml.py writes:
+ * one line an answer, "ROW NAME STATUS VALUE". Row 0 is the driver and row N + 1 is card N. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { HUNG = -1, OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, NO_DRIVER = 9, LOST = 15 };
+enum { ROWS = 65, ANSWERS = 32, VALUE = 1024 };
+
+typedef unsigned long long u64;
+typedef uintptr_t Card; /* a handle is the card's row */
+typedef struct { char name[32]; int status; char value[VALUE]; } Answer;
+typedef struct { unsigned version; u64 total, reserved, free, used; } MemoryV2;
+typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { char legacy_id[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
+
+static Answer answers[ROWS][ANSWERS];
+static int counts[ROWS];
+static FILE *state;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The file is replaced, never edited, so it is current for as long as it has a name. */
+static void refresh(void) {
+    struct stat status;
+    if (state && fstat(fileno(state), &status) == 0 && status.st_nlink) return;
+    if (state) fclose(state);
+    memset(counts, 0, sizeof counts);
+    Dl_info self;
+    char path[4096];
+    dladdr(&lock, &self);
+    snprintf(path, sizeof path, "%.*s/nvml.state", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname);
+    if (!(state = fopen(path, "re"))) return;
+    unsigned row;
+    Answer next;
+    while (fscanf(state, "%u %31s %d %1023[^\n]", &row, next.name, &next.status, next.value) == 4)
+        if (row < ROWS && counts[row] < ANSWERS) answers[row][counts[row]++] = next;
+}
+
+static int ask(Card row, const char *name, char *value) {
+    for (;; usleep(20000)) {
+        pthread_mutex_lock(&lock);
+        refresh();
+        int status = state ? INVALID : NO_DRIVER;
+        for (int at = 0; row < ROWS && at < counts[row]; at++)
+            if (!strcmp(answers[row][at].name, name)) {
+                status = answers[row][at].status;
+                strcpy(value, answers[row][at].value);
+                break;
+            }
+        pthread_mutex_unlock(&lock);
+        if (status != HUNG) return status;
+    }
+}
+
+static int text(Card row, const char *name, char *out, unsigned size) {
+    char value[VALUE];
+    int status = ask(row, name, value);
+    return status ? status : (unsigned)snprintf(out, size, "%s", value) < size ? OK : TOO_SMALL;
+}
+
+#define SCAN(row, name, ...)                    \
+    char value[VALUE];                          \
+    int status = ask(row, name, value);         \
+    if (status == OK) sscanf(value, __VA_ARGS__); \
+    return status
+
+static int succeed(Card row, const char *name) { char value[VALUE]; return ask(row, name, value); }
+
+int nvmlInitWithFlags(unsigned flags) { return succeed(0, "init"); }
+int nvmlInit_v2(void) { return succeed(0, "init"); }
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int status) { return status == LOST ? "GPU is lost" : "Unknown Error"; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(0, "driver", out, size); }
+int nvmlSystemGetCudaDriverVersion(int *out) { SCAN(0, "cuda", "%d", out); }
+int nvmlSystemGetCudaDriverVersion_v2(int *out) { SCAN(0, "cuda", "%d", out); }
+int nvmlDeviceGetCount_v2(unsigned *out) { SCAN(0, "count", "%u", out); }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card *out) { return succeed(*out = index + 1, "handle"); }
+int nvmlDeviceGetIndex(Card card, unsigned *out) { *out = card - 1; return succeed(card, "handle"); }
+int nvmlDeviceGetName(Card card, char *out, unsigned size) { return text(card, "name", out, size); }
+int nvmlDeviceGetUUID(Card card, char *out, unsigned size) { return text(card, "uuid", out, size); }
+int nvmlDeviceGetUtilizationRates(Card card, unsigned *out) { SCAN(card, "utilization", "%u %u", out, out + 1); }
+int nvmlDeviceGetMemoryInfo(Card card, u64 *out) { SCAN(card, "memory_v1", "%llu %llu %llu", out, out + 1, out + 2); }
+int nvmlDeviceGetTemperature(Card card, int sensor, unsigned *out) { SCAN(card, "temperature", "%u", out); }
+int nvmlDeviceGetTemperatureV(Card card, int *out) { SCAN(card, "temperature", "%d", out + 2); }
+int nvmlDeviceGetPowerUsage(Card card, unsigned *out) { SCAN(card, "power", "%u", out); }
+int nvmlDeviceGetEnforcedPowerLimit(Card card, unsigned *out) { SCAN(card, "power_limit", "%u", out); }
+int nvmlDeviceGetPowerManagementLimit(Card card, unsigned *out) { SCAN(card, "power_limit", "%u", out); }
+int nvmlDeviceGetCurrentClocksEventReasons(Card card, u64 *out) { SCAN(card, "throttle", "%llu", out); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(Card card, u64 *out) { SCAN(card, "throttle", "%llu", out); }
+int nvmlDeviceGetCudaComputeCapability(Card card, int *major, int *minor) { SCAN(card, "capability", "%d %d", major, minor); }
+
+int nvmlDeviceGetMemoryInfo_v2(Card card, MemoryV2 *out) {
+    SCAN(card, "memory_v2", "%llu %llu %llu %llu", &out->total, &out->reserved, &out->free, &out->used);
+}
+
+int nvmlDeviceGetTotalEccErrors(Card card, int uncorrected, int counter, u64 *out) {
+    SCAN(card, "ecc", uncorrected ? "%*u %llu" : "%llu", out);
+}
+
+int nvmlDeviceGetRemappedRows(Card card, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    SCAN(card, "remapped_rows", "%u %u %u %u", corrected, uncorrected, pending, failed);
+}
+
+int nvmlDeviceGetPciInfo_v3(Card card, Pci *out) {
+    int status = text(card, "pci", out->bus_id, sizeof out->bus_id);
+    if (status == OK) sscanf(out->bus_id, "%x:%x:%x", &out->domain, &out->bus, &out->device);
+    return status;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Card card, unsigned *count, Process *out) {
+    char value[VALUE], *next;
+    int status = ask(card, "processes", value);
+    if (status) return status;
+    unsigned room = *count;
+    if ((*count = strtoul(value, &next, 10)) > room) return TOO_SMALL;
+    for (unsigned at = 0; at < *count; at++) {
+        unsigned pid = strtoul(next, &next, 10);
+        out[at] = (Process){pid, strtoull(next, &next, 10), -1, -1};
+    }
+    return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(Card, unsigned *, Process *)
+    __attribute__((alias("nvmlDeviceGetComputeRunningProcesses_v3")));
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Card card, unsigned *count, Process *out) { *count = 0; return succeed(card, "processes"); }
