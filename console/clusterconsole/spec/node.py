@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from clusterconsole.spec.words import Word
 
+MAX_SLOTS = 4096
+
 
 class Node(Struct, frozen=True, omit_defaults=True):
     name: str

@@ -25,6 +25,10 @@ class Variable(NamedTuple):
     name: str
     default: str | None
 
+    @property
+    def word(self) -> Word:
+        return f"${{{self.name}}}" if self.default is None else f"${{{self.name}:-{self.default}}}"
+
 
 def literal(text: str) -> Word:
     return text.replace("$", "$$")
@@ -43,7 +47,9 @@ def split(text: str) -> list[Word]:
     while piece := _PIECE.match(text, position):
         position, kind = piece.end(), piece.lastgroup
         if kind == "stray":
-            raise ValueError("it ends in a backslash" if piece[0] == "\\" else f"a {piece[0]} is never closed")
+            raise ValueError(
+                "it ends in a backslash" if piece[0] == "\\" else f"a {piece[0]} is never closed"
+            )
         if kind == "space":
             words += [] if word is None else [word]
             word = None
@@ -78,7 +84,7 @@ def expand(word: Word, values: Mapping[str, str]) -> str:
         elif part.name in values:
             text += values[part.name] or part.default or ""
         elif part.default is not None:
-            text += f"${{{part.name}:-{part.default}}}"
+            text += part.word
         else:
             runs_on = isinstance(following, str) and re.match(r"\w", following)
             text += f"${{{part.name}}}" if runs_on else f"${part.name}"

@@ -1,0 +1,52 @@
+"""The `command` of a Python launcher, reduced to the script or module and its arguments."""
+
+import re
+from collections.abc import Sequence
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec.wording import quoted
+from clusterconsole.spec.words import NAME, Word
+
+_PYTHON = re.compile(r"python[0-9.]*")
+_LAUNCHERS = {"torchrun", "deepspeed", "ds", "ray", "accelerate", "mpirun", "mpiexec", "srun"}
+_LAUNCHER_MODULES = re.compile(
+    r"torch\.distributed\.(run|launch)|deepspeed\.launcher\..*|accelerate\.commands\..*"
+)
+_SHELL = re.compile(r"(.*/)?(bash|sh|zsh|cd|source|export|env|nohup)|.*\.sh")
+
+
+def program_words(command: Sequence[Word], launcher_args: Sequence[Word]) -> tuple[Word, ...]:
+    if {"--no_python", "--no-python"} & set(launcher_args):
+        return tuple(command)
+    rest = _without_interpreter(list(command))
+    if not rest or rest == ["-m"]:
+        raise UsageError("names no script", "Write `command: train.py` or `command: -m package.module`.")
+    first = rest[0]
+    program = rest[1] if first == "-m" else first.rpartition("/")[2]
+    if program in _LAUNCHERS or _LAUNCHER_MODULES.fullmatch(program):
+        fix = "Give only the script and its arguments, with the launcher's options in `launcher_args`."
+        raise UsageError(
+            f"starts {program}, but `launcher` starts the ranks", f"{fix} Or use `launcher: shell`."
+        )
+    if re.match(f"{NAME}=", first):
+        raise UsageError(f"starts by setting {first.partition('=')[0]}", "Move the variable to `env`.")
+    if _PYTHON.fullmatch(program) and first != "-m":
+        fix = "Give only the script, and put that Python first on PATH in `setup` or `env`."
+        raise UsageError("starts with the path of a Python", fix)
+    if _SHELL.fullmatch(first):
+        fix = "Use `launcher: shell`, or move the preparation to `setup` and `workdir`."
+        raise UsageError(f"starts with {quoted(first)}, which is not a Python script", fix)
+    if first.startswith("-") and first != "-m":
+        fix = "Start with the script or -m. Python's options have PYTHON... variables, which go in `env`."
+        raise UsageError(f"starts with the option {quoted(first)}", fix)
+    return tuple(rest)
+
+
+def _without_interpreter(command: list[Word]) -> list[Word]:
+    if command and _PYTHON.fullmatch(command[0]):
+        command = command[1:]
+    if command[:1] == ["-u"]:  # output is always unbuffered
+        command = command[1:]
+    if command and (module := re.fullmatch(r"-u?m(.*)", command[0])):
+        return ["-m", *filter(None, [module[1]]), *command[1:]]
+    return command

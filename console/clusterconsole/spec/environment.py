@@ -1,0 +1,121 @@
+"""Layers of variables (job, step, -e) merged into one list of assignments for a shell to make in order."""
+
+import heapq
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from msgspec import Struct
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec import words
+from clusterconsole.spec.words import Variable, Word
+
+MAX_VALUE_LENGTH = 128 * 1024  # Linux passes no longer a variable to a program
+_LONGEST_SETTING = 4096
+
+
+class _Value(Struct):
+    word: Word
+    merged: set[str]  # names that it reads from the merged layers, so must follow
+    inherited: set[str]  # names that it reads from the node, so must precede
+
+
+def merge_env(*layers: Mapping[str, Word], overrides: Mapping[str, Word] | None = None) -> dict[str, Word]:
+    """Each name once, with its last value, which every use of the name then sees.
+
+    The exception is a use that comes before the last value in its own layer, as in `PATH: bin:$PATH`.
+    That one reads the value from before: an earlier layer's, or else the node's.
+    """
+    every_layer = [*layers, overrides or {}]
+    last_layer = {name: index for index, layer in enumerate(every_layer) for name in layer}
+    values: dict[str, _Value] = {}
+    for index, layer in enumerate(every_layer):
+        # Overrides have no order among themselves.
+        ahead = {name for name in layer if last_layer[name] == index} if index < len(layers) else set()
+        for name, word in layer.items():
+            ahead.add(name)
+            values[name] = _link(name, word, ahead, values)
+            ahead.remove(name)
+    return {name: values[name].word for name in _in_order(values)}
+
+
+def known_values(env: Mapping[str, Word]) -> dict[str, str | None]:
+    """The text of each variable, or None where only a node can tell."""
+    known: dict[str, str | None] = {}
+    for name, word in env.items():
+        known[name] = fill(word, known)
+    return known
+
+
+def fill(word: Word, known: Mapping[str, str | None]) -> str | None:
+    text = ""
+    for part in words.parts(word):
+        piece = part if isinstance(part, str) else known.get(part.name, part.default)
+        if piece is None or len(text) + len(piece) > _LONGEST_SETTING:
+            return None
+        text += piece if isinstance(part, str) else piece or part.default or ""
+    return text
+
+
+def carriers(secrets: Iterable[str], env: Mapping[str, Word]) -> dict[str, str]:
+    """Each variable that would hold a secret, with that secret's name."""
+    found = {name: name for name in secrets}
+    for name, word in env.items():
+        for variable in words.variables(word):
+            if variable.name in found:
+                found.setdefault(name, found[variable.name])
+    return found
+
+
+def _link(name: str, word: Word, ahead: set[str], earlier: Mapping[str, _Value]) -> _Value:
+    value = _Value("", set(), set())
+    for part in words.parts(word):
+        if isinstance(part, str):
+            value.word += words.literal(part)
+        elif part.name in ahead and part.name in earlier:
+            previous = earlier[part.name]
+            value.word += _with_default(previous.word, part.default)
+            value.merged |= previous.merged
+            value.inherited |= previous.inherited
+        else:
+            value.word += part.word
+            (value.inherited if part.name in ahead else value.merged).add(part.name)
+        if len(value.word) > MAX_VALUE_LENGTH:
+            raise UsageError(
+                f"the value of {name} is longer than the limit of {MAX_VALUE_LENGTH:,} characters"
+            )
+    return value
+
+
+def _with_default(word: Word, default: str | None) -> Word:
+    if default is None:
+        return word
+    parts = [part for part in words.parts(word) if part != ""]
+    if len(parts) == 1 and isinstance(parts[0], Variable):
+        return Variable(parts[0].name, parts[0].default or default).word
+    return word or words.literal(default)
+
+
+def _in_order(values: Mapping[str, _Value]) -> list[str]:
+    """As written, except where a value has to wait for another."""
+    sorter: TopologicalSorter[str] = TopologicalSorter()
+    for name, value in values.items():
+        sorter.add(name, *sorted(used for used in value.merged if used in values))
+        for later in sorted(value.inherited - {name}):
+            sorter.add(later, name)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        circle = " -> ".join(reversed(error.args[1]))
+        raise UsageError(
+            f"variables depend on each other: {circle}", "Give one of them a plain value."
+        ) from None
+    positions = {name: position for position, name in enumerate(values)}
+    ready: list[tuple[int, str]] = []
+    order: list[str] = []
+    while sorter.is_active():
+        for name in sorter.get_ready():
+            heapq.heappush(ready, (positions[name], name))
+        order.append(heapq.heappop(ready)[1])
+        sorter.done(order[-1])
+    return order

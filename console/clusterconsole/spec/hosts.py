@@ -1,0 +1,69 @@
+"""What may be handed to SSH as a host or a user. Anything else is a UsageError."""
+
+import ipaddress
+import re
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec.ranges import MAX_NAME_LENGTH, expand
+from clusterconsole.spec.wording import quoted
+
+_NAME = re.compile(r"\w[\w-]*(\.\w[\w-]*)*\.?")
+_USER = re.compile(r"\w[\w.@\\+-]*")  # directory services give ann@corp.example and CORP\ann
+_NUMERIC = re.compile(r"[0-9.]+|([0-9]+\.){3}[0-9][^.]*")
+_BRACKETED_IPV6 = re.compile(r"\[([^\[\]]*:[^\[\]]*:[^\[\]]*)\]")
+_ADDRESS = re.compile(r"[0-9A-Fa-f:.]+(%\w[\w.-]*)?")
+_WITH_PORT = re.compile(r"(?P<host>\[.*\]|[^:]*)(:[0-9]{1,5})?")
+
+
+def host(text: str) -> str:
+    """A host name, an alias from the ssh config, or an IP address."""
+    if bracketed := _BRACKETED_IPV6.fullmatch(text):
+        text = bracketed[1]
+    if text.count(":") > 1 or _NUMERIC.fullmatch(text):
+        if not _ip_address(text):
+            raise UsageError(f"{quoted(text)} is a malformed IP address", "Check its numbers and separators.")
+    elif re.fullmatch(r".+:[0-9]+", text):
+        raise UsageError(f"{quoted(text)} cannot be a host name", "Give the number as `port` or `slots`.")
+    elif len(text) > MAX_NAME_LENGTH or not _NAME.fullmatch(text):
+        fix = "A host name has letters, digits, '.', '_' and '-', and starts with a letter or a digit."
+        raise UsageError(f"{quoted(text)} cannot be a host name", fix)
+    return text
+
+
+def hosts(text: str) -> list[str]:
+    """One host, or a range of them."""
+    is_one = _BRACKETED_IPV6.fullmatch(text) or not re.fullmatch(r"[^\s,]*\[[^\s]*", text.replace(", ", ","))
+    return [host(name) for name in ([text] if is_one else expand(text))]
+
+
+def user(text: str) -> str:
+    if not _USER.fullmatch(text):
+        raise UsageError(f"{quoted(text)} cannot be a user name")
+    return text
+
+
+def split_user(text: str) -> tuple[str | None, str]:
+    name, at, rest = text.rpartition("@")
+    return (user(name) if at else None), rest
+
+
+def jump(text: str) -> str:
+    """Hops as `ssh -J` takes them: [user@]host[:port], separated by commas."""
+    hops = [hop.strip().removeprefix("ssh://") for hop in text.split(",")]
+    for hop in hops:
+        _, target = split_user(hop)
+        match = _WITH_PORT.fullmatch(target)
+        host(match["host"] if match else target)
+    return ",".join(hops)
+
+
+def identity(name: str) -> str:
+    """Equal for two spellings of one host."""
+    return (":" in name and _ip_address(name)) or name.lower().removesuffix(".")
+
+
+def _ip_address(text: str) -> str | None:
+    try:
+        return str(ipaddress.ip_address(text)) if _ADDRESS.fullmatch(text) else None
+    except ValueError:
+        return None

@@ -1,0 +1,104 @@
+"""The YAML inventory: its keys, and the nodes that they describe."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec import hosts, kinds
+from clusterconsole.spec.document import Item, parse_yaml
+from clusterconsole.spec.environment import merge_env
+from clusterconsole.spec.node import MAX_SLOTS, Node
+from clusterconsole.spec.ranges import MAX_NAME_LENGTH, terms
+from clusterconsole.spec.records import Key, given, located_list, record, shorthand
+from clusterconsole.spec.wording import quoted
+
+
+def _argv(item: Item) -> tuple[str, ...]:
+    try:
+        return tuple(word for member in kinds.flatten(item) for word in shlex.split(kinds.text_of(member)))
+    except ValueError as error:
+        raise UsageError(str(error).lower(), "Quote it as you would in a shell.") from None
+
+
+_group = kinds.matching(r"@?[^@\[\]\x00-\x1f\x7f]+", "a group's name")
+
+NODE_KEYS = {
+    "slots": Key(kinds.integer(1, MAX_SLOTS), "Ranks that the node can run. Default: the cards found, or 1."),
+    "groups": Key(
+        kinds.names(lambda name: kinds.label(_group(name)).removeprefix("@")),
+        "Names that select the node as @name.",
+    ),
+    "address": Key(kinds.scalar(hosts.hosts), "The host that SSH connects to. Default: the node's name."),
+    "port": Key(kinds.PORT, "The SSH port."),
+    "user": Key(kinds.scalar(hosts.user), "The SSH user."),
+    "identity_file": Key(kinds.LABEL, "The SSH private key, relative to this file."),
+    "jump": Key(kinds.scalar(hosts.jump), "Jump hosts, as for ssh -J."),
+    "train_address": Key(kinds.scalar(hosts.hosts), "What other nodes dial. Default: the address on nic."),
+    "exec_prefix": Key(
+        kinds.Kind(_argv, kinds.STRINGS_SCHEMA),
+        "A command that everything on the node runs inside, such as docker exec -i trainer.",
+    ),
+    "python": Key(kinds.LABEL, "The Python, 3.7 or later, that runs the agent."),
+    "state_dir": Key(kinds.LABEL, "Where the node keeps the files of its runs."),
+    "nic": Key(kinds.LABEL, "The interface for training. Default: the one that routes to the other nodes."),
+    "env": Key(kinds.ENV, "Variables for every job on the node."),
+}
+_HOST = Key(kinds.LABEL, "The node's name, as `ssh NAME` takes it, or a range such as gpu[01-08].")
+_NODE = shorthand("host", record({"host": _HOST, **NODE_KEYS}, required=("host",)))
+INVENTORY = record(
+    {
+        "defaults": Key(record(NODE_KEYS), "Settings for every node that does not give its own."),
+        "nodes": Key(located_list(_NODE, "nodes"), "The nodes, in order."),
+    },
+    required=("nodes",),
+)
+
+
+def read_inventory_file(text: str, path: Path) -> Iterator[tuple[int, Node]]:
+    """Each node with its line."""
+    document = parse_yaml(text, path)
+    if isinstance(document.value, list):
+        raise document.error("the inventory is a bare list", "Put it under a `nodes:` key.")
+    settings = INVENTORY.read(document, "the inventory")
+    defaults = given(settings.get("defaults") or {})
+    for item, own in settings["nodes"]:
+        try:
+            yield from ((item.line, node) for node in _nodes(defaults, own, path))
+        except UsageError as error:
+            raise item.error(error.message, error.fix, key="host") from None
+
+
+def _nodes(defaults: dict[str, Any], own: dict[str, Any], path: Path) -> Iterator[Node]:
+    settings = given(defaults | own)
+    settings["env"] = merge_env(defaults.get("env", {}), own.get("env") or {})
+    settings["groups"] = tuple(dict.fromkeys([*defaults.get("groups", ()), *(own.get("groups") or ())]))
+    if (key := settings.get("identity_file")) and not key.startswith(("~", "%")):
+        settings["identity_file"] = str(path.absolute().parent / key)
+    user, names = _names(settings.pop("host"), has_address="address" in settings)
+    if user and own.get("user") not in (None, user):
+        raise UsageError(f"the node has two users, {user} and {own['user']}", "Keep one of them.")
+    settings["user"] = user or settings.get("user")
+    addresses = _one_each(settings.pop("address", [None]), names, "address")
+    train_addresses = _one_each(settings.pop("train_address", [None]), names, "train_address")
+    for name, address, train_address in zip(names, addresses, train_addresses, strict=True):
+        yield Node(name, address=address, train_address=train_address, **settings)
+
+
+def _names(text: str, *, has_address: bool) -> tuple[str | None, list[str]]:
+    try:
+        user, target = hosts.split_user(text)
+        is_list = not has_address and target.count(",") >= len(terms(target)) - 1 > 0
+        return user, [name for term in (terms(target) if is_list else [target]) for name in hosts.hosts(term)]
+    except UsageError:
+        if not has_address or len(text) > MAX_NAME_LENGTH:
+            raise
+        return None, [text]  # only a label: SSH is given the address
+
+
+def _one_each(addresses: list[str | None], names: list[str], key: str) -> list[str | None]:
+    if len(addresses) not in (1, len(names)):
+        message = f"{key} gives {len(addresses)} addresses for {len(names)} from {quoted(names[0])} on"
+        raise UsageError(message, "Give ranges of the same length.")
+    return addresses * len(names) if len(addresses) == 1 else addresses

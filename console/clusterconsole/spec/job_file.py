@@ -1,0 +1,84 @@
+"""Loading a job file."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec import words
+from clusterconsole.spec.document import Item, parse_yaml
+from clusterconsole.spec.environment import known_values, merge_env
+from clusterconsole.spec.job import Job, Step
+from clusterconsole.spec.job_keys import JOB, LAUNCHERS_OF
+from clusterconsole.spec.sizing import settle
+from clusterconsole.spec.source import read_text
+from clusterconsole.spec.steps import Section, build_step
+from clusterconsole.spec.wording import quoted, suggestion
+from clusterconsole.text import one_line
+
+MAX_STEPS = 1000
+
+
+def load_job(path: Path, overrides: Mapping[str, str] | None = None, only: Sequence[str] = ()) -> Job:
+    """The job with `overrides` (-e) applied. `only` keeps the named steps, in the file's order."""
+    document = parse_yaml(read_text(path), path)
+    job = Section(document, JOB.read(document, "the job"))
+    name = job.get("name", one_line(path.stem) or "job")
+    typed = dict(overrides or {})
+    override_words = {variable: words.from_value(value) for variable, value in typed.items()}
+    sections = _sections(job, name)
+    kept = _kept(sections, only)
+    steps = tuple(build_step(step_name, job, sections[step_name], override_words) for step_name in kept)
+    for step in steps:
+        _refuse_idle_keys(sections[step.name], [step])
+    if len(kept) == len(sections):  # a step left out may be the one that uses a key of the job's
+        _refuse_idle_keys(job, steps)
+    known = known_values(merge_env(job.get("env", {}), overrides=override_words))
+    flags = settle({"keep_going": job.get("keep_going", False)}, known)
+    return Job(name, os.path.abspath(path), steps, overrides=typed, **flags)
+
+
+def parse_overrides(assignments: Sequence[str]) -> dict[str, str]:
+    """The values of -e NAME=VALUE. The last one of a name wins."""
+    overrides = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or not re.fullmatch(words.NAME, name):
+            fix = "Write -e NAME=VALUE, with a name of letters, digits and _."
+            raise UsageError(f"-e {quoted(name + equals)} does not set a variable", fix)
+        if re.search(r"[\x00\ud800-\udfff]", value):
+            raise UsageError(f"the value of -e {name} is not UTF-8 text")
+        overrides[name] = value
+    return overrides
+
+
+def _sections(job: Section, job_name: str) -> dict[str, Section]:
+    if "steps" not in job.settings:
+        return {job_name: Section(Item({}, job.item.path, job.item.line), {})}
+    listed = job.get("steps", [])
+    if not 1 <= len(listed) <= MAX_STEPS:
+        raise job.item.error(f"`steps` must list 1 to {MAX_STEPS} steps, not {len(listed)}", key="steps")
+    sections: dict[str, Section] = {}
+    for number, (item, settings) in enumerate(listed, start=1):
+        name = settings.get("name") or f"step-{number}"
+        if name in sections:
+            message = f"duplicate step {quoted(name)}, first given on line {sections[name].item.line}"
+            raise item.error(message, "Give each step its own name.", key="name")
+        sections[name] = Section(item, settings)
+    return sections
+
+
+def _kept(sections: Mapping[str, Section], only: Sequence[str]) -> list[str]:
+    wanted = [name for text in only for name in ([text] if text in sections else text.split(","))]
+    for name in wanted:
+        if name not in sections:
+            raise UsageError(f"the job has no step named {quoted(name)}", suggestion(name, sections))
+    return [name for name in sections if name in wanted or not wanted]
+
+
+def _refuse_idle_keys(section: Section, steps: Sequence[Step]) -> None:
+    for key, launchers in LAUNCHERS_OF.items():
+        if section.get(key, None) and not any(step.launcher in launchers for step in steps):
+            message = f"`{key}` means nothing to the {steps[0].launcher} launcher"
+            raise section.item.error(message, f"Remove it: it is for {', '.join(launchers)}.", key=key)

@@ -1,0 +1,171 @@
+"""The keys of a job file."""
+
+import re
+from typing import get_args
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec import kinds, quantities, ranges, words
+from clusterconsole.spec.document import Item
+from clusterconsole.spec.job import Launcher
+from clusterconsole.spec.kinds import (
+    FLAG,
+    STRINGS_SCHEMA,
+    WORDS,
+    Kind,
+    choice,
+    flatten,
+    integer,
+    scalar,
+    text_of,
+)
+from clusterconsole.spec.node import MAX_SLOTS
+from clusterconsole.spec.records import Key, located_list, record, shorthand
+from clusterconsole.spec.sizing import sizable
+from clusterconsole.spec.wording import quoted
+
+
+def _nodes(item: Item) -> int | str:
+    text = ",".join(text_of(member).strip() for member in flatten(item))
+    if re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?", text):
+        return quantities.whole_number(text, 1, ranges.MAX_NAMES)
+    if not ranges.terms(text):
+        raise UsageError("no nodes are named", 'Give all, a count, names and ranges, or "@group".')
+    return "all" if text.lower() == "all" else text
+
+
+def _cards(item: Item) -> tuple[int, ...] | str:
+    text = ",".join(text_of(member).strip() for member in flatten(item)).lower()
+    if text in ("free", "none"):
+        return text
+    if item.plain and text.isdigit():
+        fix = f"Write `cards: [{text}]` for that one card, or `per_node: {text}` for that many."
+        raise UsageError(f"{text} could be an index or a count", fix)
+    spans = ",".join(text.strip("[]").replace(",", " ").split())
+    try:
+        indexes = [quantities.whole_number(name, 0, MAX_SLOTS - 1) for name in ranges.expand(f"[{spans}]")]
+    except UsageError:
+        raise UsageError(
+            f"{quoted(text)} is not a list of cards", "Write [0, 1], 0-3, free or none."
+        ) from None
+    if len(set(indexes)) < len(indexes):
+        raise UsageError("a card is listed twice", "List each once.")
+    return tuple(indexes)
+
+
+def _deadline(text: str) -> float:
+    if not (seconds := quantities.seconds(text)):
+        raise UsageError("must be longer than 0", "Leave the key out for its default.")
+    return seconds
+
+
+def _pattern(item: Item) -> str:
+    text = text_of(item)
+    try:
+        groups = re.compile(text).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"{quoted(text)} is not a regular expression: {error}") from None
+    if not groups:
+        raise UsageError(f"{quoted(text)} has no group", "Put the number in parentheses: 'acc=([0-9.]+)'.")
+    return text
+
+
+def _command(item: Item) -> Item:
+    """Checked, but left as it is: what it means depends on each step's launcher."""
+    for member in flatten(item):
+        text_of(member)
+    return item
+
+
+def _lines(item: Item) -> str:
+    return "\n".join(text_of(member).strip("\n") for member in flatten(item))
+
+
+_PATH = scalar(lambda text: words.from_value(kinds.label(text)), {"type": [*kinds.SCALAR_TYPES, "null"]})
+_SIZE = sizable(
+    scalar(quantities.byte_count, {"type": ["string", "integer"], "maximum": 0, "pattern": "^[0-9.]"})
+)
+_DURATION_SCHEMA = {"type": ["string", "number"], "minimum": 0, "pattern": "^[0-9.]"}
+_DEADLINE = sizable(scalar(_deadline, _DURATION_SCHEMA))
+
+PATH_KEYS = {
+    "path": Key(_PATH, "A file, a folder or a glob that every node must have."),
+    "optional": Key(sizable(FLAG), "Go on without it."),
+    "args": Key(WORDS, "Arguments to add when every node has it."),
+    "writable": Key(sizable(FLAG), "The job writes there."),
+    "free": Key(_SIZE, "The free space needed there, such as 200GB."),
+}
+NEEDS_KEYS = {
+    "paths": Key(
+        located_list(shorthand("path", record(PATH_KEYS, ("path",))), "paths"), "Paths on every node."
+    ),
+    "modules": Key(
+        kinds.names(kinds.matching(r"[^\W\d]\w*(\.\w+)*", "a module's name, as `import` takes it")),
+        "Python modules on every node.",
+    ),
+    "card_memory": Key(_SIZE, "Free memory on each card, such as 70GB. Default: the card is idle."),
+}
+SYNC_KEYS = {
+    "from": Key(_PATH, "A folder on this machine, relative to the job file."),
+    "to": Key(_PATH, "A folder on the nodes. Default: workdir."),
+}
+STEP_KEYS = {
+    "name": Key(kinds.LABEL, "The name. Default: the file's for a job, step-N for a step."),
+    "launcher": Key(sizable(choice(*get_args(Launcher))), "One of deepspeed, torchrun, ray and shell."),
+    "launcher_args": Key(WORDS, "Arguments for the launcher itself."),
+    "command": Key(
+        Kind(_command, STRINGS_SCHEMA), "The script or -m module with its arguments; for shell, bash."
+    ),
+    "args": Key(WORDS, "Arguments that follow the command."),
+    "nodes": Key(
+        sizable(Kind(_nodes, STRINGS_SCHEMA)), 'all (the default), a count, "@group", names and ranges.'
+    ),
+    "per_node": Key(sizable(integer(1, MAX_SLOTS)), "Ranks on each node. Default: its slots."),
+    "cards": Key(sizable(Kind(_cards, STRINGS_SCHEMA)), "Card indexes, free (the default) or none."),
+    "parallel": Key(
+        sizable(integer(1, ranges.MAX_NAMES)), "For shell: how many nodes run at once. Default: all."
+    ),
+    "workdir": Key(_PATH, "The working folder on the nodes."),
+    "sync": Key(
+        shorthand("from", record(SYNC_KEYS, ("from",))), "A folder to copy to the nodes before the checks."
+    ),
+    "env": Key(kinds.ENV, "Variables, assigned in order."),
+    "secrets": Key(
+        kinds.names(kinds.variable_name), "Variables taken from the console's environment, never stored."
+    ),
+    "setup": Key(Kind(_lines, STRINGS_SCHEMA), "Bash to run before the command. The checks run it too."),
+    "needs": Key(record(NEEDS_KEYS), "What the checks look for on every node."),
+    "port": Key(sizable(kinds.PORT), "The master's port. Default: a free one."),
+    "timeout": Key(_DEADLINE, "How long a step may run, such as 90, 10s or 1h30m."),
+    "on_timeout": Key(sizable(choice("fail", "succeed")), "What a timeout counts as. Default: fail."),
+    "stop_grace": Key(
+        sizable(scalar(quantities.seconds, _DURATION_SCHEMA)),
+        "From TERM to KILL, on a stop or a timeout. Default: 10s.",
+    ),
+    "join_timeout": Key(_DEADLINE, "For ray: how long the nodes have to join. Default: 2m."),
+    "stall_after": Key(
+        _DEADLINE, "Time without progress that is a stall. Default: learned from the step time."
+    ),
+    "on_stall": Key(sizable(choice("report", "fail")), "What a stall does. Default: report."),
+    "restarts": Key(sizable(integer(0, 10_000)), "How often to start again after a failure. Default: 0."),
+    "resume_args": Key(WORDS, "Arguments added from the second attempt on."),
+    "metrics": Key(
+        kinds.dictionary(kinds.label, Kind(_pattern, {"type": "string"}), {"minLength": 1}),
+        "Your own figures: a name, and a regular expression whose first group is the number.",
+    ),
+    "notify": Key(Kind(_lines, STRINGS_SCHEMA), "A command run on this machine, given each event as JSON."),
+}
+JOB_KEYS = {
+    **STEP_KEYS,
+    "steps": Key(
+        located_list(record(STEP_KEYS), "steps"), "Steps to run in order, each with its own settings."
+    ),
+    "keep_going": Key(sizable(FLAG), "Go on after a failed step. The run still ends as failed."),
+}
+JOB = record(JOB_KEYS)
+
+# Keys that only some launchers use.
+LAUNCHERS_OF = {
+    "parallel": ("shell",),
+    "join_timeout": ("ray",),
+    "launcher_args": ("deepspeed", "torchrun", "ray"),
+}

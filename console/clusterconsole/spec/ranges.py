@@ -1,0 +1,101 @@
+"""Node ranges as pdsh and Slurm write them: gpu[01-04,07],npu1."""
+
+import itertools
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec.wording import quoted
+
+MAX_NAMES = 65_536
+MAX_NAME_LENGTH = 255
+
+_TERM = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_SPAN = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
+_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,18}(?![0-9])")
+_FOLDABLE = re.compile(r"[^\s,\[\]]+")
+_EXAMPLE = "Write a range as gpu[01-08] or gpu[1,3,5-7]."
+
+
+def terms(text: str) -> list[str]:
+    """The parts between commas and spaces, with each range left whole."""
+    return _TERM.findall(text)
+
+
+def expand(text: str) -> list[str]:
+    """Every name, in the order written. Raises UsageError."""
+    names: list[str] = []
+    for term in terms(text):
+        names += _expand_term(term, MAX_NAMES - len(names))
+    return names
+
+
+def fold(names: Iterable[str]) -> str:
+    """The short, sorted form of a set of names."""
+    splits = {name: _splits(name) for name in names}
+    family_sizes = Counter((before, after) for options in splits.values() for before, _, after in options)
+    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    folded: list[tuple[str, str]] = []
+    for name, options in splits.items():
+        if options:
+            # Fold on the number that varies: the first in gpu01.dc2, the last in 10.0.0.7.
+            before, number, after = max(reversed(options), key=lambda split: family_sizes[split[0], split[2]])
+            families[before, after].append(number)
+        else:
+            folded.append((_natural(name), name))
+    for (before, after), numbers in families.items():
+        numbers.sort(key=lambda number: (len(number), number))
+        middle = numbers[0] if len(numbers) == 1 else f"[{_spans(numbers)}]"
+        folded.append((_natural(before + numbers[0] + after), before + middle + after))
+    return ",".join(text for _, text in sorted(folded))
+
+
+def _expand_term(term: str, room: int) -> list[str]:
+    pieces = _BRACKETS.split(term)
+    if any("[" in text or "]" in text for text in pieces[::2]):
+        raise UsageError(f"the brackets in {quoted(term)} do not match", _EXAMPLE)
+    brackets = [[_span(span, term) for span in inside.split(",")] for inside in pieces[1::2]]
+    widths = [max(max(width, len(str(numbers[-1]))) for numbers, width in spans) for spans in brackets]
+    if sum(widths) + sum(map(len, pieces[::2])) > MAX_NAME_LENGTH:
+        raise UsageError(f"{quoted(term)} is longer than the limit of {MAX_NAME_LENGTH} characters a name")
+    if math.prod(sum(len(numbers) for numbers, _ in spans) for spans in brackets) > room:
+        raise UsageError(f"{quoted(term)} passes the limit of {MAX_NAMES:,} nodes", "Check the range.")
+    choices = [[pieces[0]]]
+    for spans, text in zip(brackets, pieces[2::2], strict=True):
+        choices.append([f"{number:0{width}}{text}" for numbers, width in spans for number in numbers])
+    return ["".join(choice) for choice in itertools.product(*choices)]
+
+
+def _span(text: str, term: str) -> tuple[range, int]:
+    """The numbers, and the width that they are padded to."""
+    if not (match := _SPAN.fullmatch(text)):
+        raise UsageError(f"{quoted(term)} is not a range of numbers", _EXAMPLE)
+    first, last = match[1], match[2] or match[1]
+    if int(first) > int(last):
+        raise UsageError(f"the range in {quoted(term)} runs backwards", f"Write {last}-{first}.")
+    if last.startswith("0") and len(last) != len(first):
+        raise UsageError(f"the ends of the range in {quoted(term)} are padded differently", _EXAMPLE)
+    return range(int(first), int(last) + 1), len(first)
+
+
+def _splits(name: str) -> list[tuple[str, str, str]]:
+    if not _FOLDABLE.fullmatch(name):
+        return []
+    return [(name[: match.start()], match[0], name[match.end() :]) for match in _NUMBER.finditer(name)]
+
+
+def _spans(numbers: list[str]) -> str:
+    runs: list[list[str]] = []
+    for number in numbers:
+        if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
+def _natural(name: str) -> str:
+    return _NUMBER.sub(lambda match: match[0].zfill(18), name)

@@ -1,0 +1,39 @@
+"""Secrets stay out of arguments, which every user of a node can read, and out of what we store."""
+
+import re
+from collections.abc import Iterator
+
+from clusterconsole.spec.document import Item
+from clusterconsole.spec.environment import carriers
+from clusterconsole.spec.job import Step
+from clusterconsole.spec.words import NAME, Variable, Word, variables
+
+_IN_BASH = re.compile(rf"\$\{{?({NAME})")
+
+
+def refuse_exposed_secrets(step: Step, where: Item) -> None:
+    """`where` is the step's mapping, with the line of each key."""
+    for name in step.secrets:
+        if name in step.env and step.env[name] != Variable(name, None).word:
+            fix = f"Export {name} in your shell instead: values in `env` and -e are stored with the run."
+            raise where.error(f"the secret {name} is given a value", fix, key="secrets")
+    secret_of = carriers(step.secrets, step.env)
+    for key, name in _uses(step):
+        if secret := secret_of.get(name):
+            through = "" if name == secret else f" through ${name}"
+            message = f"the secret {secret} is used in `{key}`{through}, where others could read it"
+            raise where.error(message, f"Have the program read {name} from its environment.", key=key)
+
+
+def _uses(step: Step) -> Iterator[tuple[str, str]]:
+    yield from (("command", name) for name in _IN_BASH.findall(step.script))
+    exposed: dict[str, tuple[Word, ...]] = {
+        "args" if step.script else "command": step.words,
+        "launcher_args": step.launcher_args,
+        "resume_args": step.resume_args,
+        "needs": tuple(word for need in step.needs.paths for word in (need.path, *need.args)),
+        "workdir": (step.workdir or "",),
+        "sync": (step.sync.target if step.sync else "",),
+    }
+    for key, key_words in exposed.items():
+        yield from ((key, variable.name) for word in key_words for variable in variables(word))

@@ -1,0 +1,58 @@
+"""Settings that hold `$NAME`s, such as `nodes: $NODES`. They are read once a step's env is known."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from clusterconsole.spec import words
+from clusterconsole.spec.document import Item
+from clusterconsole.spec.environment import fill
+from clusterconsole.spec.kinds import Kind, flatten
+from clusterconsole.spec.wording import closest
+
+Known = Mapping[str, str | None]
+
+
+class _Deferred(Struct, frozen=True):
+    kind: Kind
+    item: Item
+
+
+def sizable(kind: Kind) -> Kind:
+    def parse(item: Item) -> Any:
+        has_variable = any(isinstance(member.value, str) and "$" in member.value for member in flatten(item))
+        return _Deferred(kind, item) if has_variable else kind.parse(item)
+
+    return Kind(parse, {"anyOf": [kind.schema, {"type": "string", "pattern": r"\$"}]})
+
+
+def settle(settings: Mapping[str, Any], known: Known) -> dict[str, Any]:
+    """The settings with their variables filled in. One that comes out empty takes its default."""
+    settled = {}
+    for key, value in settings.items():
+        if isinstance(value, _Deferred):
+            item = _filled(value.item, key, known)
+            value = None if item.value == "" else value.kind.read(item, key)
+        if value is not None:
+            settled[key] = value
+    return settled
+
+
+def _filled(item: Item, key: str, known: Known) -> Item:
+    if isinstance(item.value, dict):
+        return item
+    if isinstance(item.value, list):
+        return Item([_filled(member, key, known) for member in item.value], item.path, item.line)
+    word = words.from_value(item.value)
+    if (text := fill(word, known)) is not None:
+        return Item(text, item.path, item.line)
+    name = next((used.name for used in words.variables(word) if fill(used.word, known) is None), None)
+    if name is None:
+        raise item.error(f"{key}: the value is too long")
+    if name in known:
+        message = f"{key}: ${name} depends on what only a node knows"
+        raise item.error(message, f"Give {name} a plain value in `env`, or with -e {name}=VALUE.")
+    meant = closest(name, known)
+    fix = f"Did you mean ${meant}?" if meant else f"Set it in `env`, or with -e {name}=VALUE."
+    raise item.error(f"{key}: ${name} is not set", fix)

@@ -1,0 +1,96 @@
+"""One step: the job's settings, the step's own and the -e values, made into a Step."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from clusterconsole.errors import UsageError
+from clusterconsole.spec.command import program_words
+from clusterconsole.spec.document import Item
+from clusterconsole.spec.environment import fill, known_values, merge_env
+from clusterconsole.spec.job import Needs, PathNeed, Step, Sync
+from clusterconsole.spec.job_keys import LAUNCHERS_OF, STEP_KEYS
+from clusterconsole.spec.kinds import STRINGS_SCHEMA, Kind, flatten, split_words, text_of
+from clusterconsole.spec.records import given
+from clusterconsole.spec.secrecy import refuse_exposed_secrets
+from clusterconsole.spec.sizing import Known, settle
+from clusterconsole.spec.words import Word
+
+_MERGED = ("name", "env", "needs", "args", "steps", "keep_going")
+_DURATIONS = ("timeout", "stop_grace", "join_timeout", "stall_after")
+_MIB = 1024**2
+
+
+class Section(Struct, frozen=True):
+    """The top of a job file, or one of its steps."""
+
+    item: Item
+    settings: dict[str, Any]
+
+    def get(self, key: str, default: Any) -> Any:
+        return self.settings.get(key) or default
+
+
+def build_step(name: str, job: Section, own: Section, overrides: Mapping[str, Word]) -> Step:
+    lines = (job.item.key_lines or {}) | (own.item.key_lines or {})
+    where = Item("", own.item.path, own.item.line, key_lines=lines)
+    try:
+        env = merge_env(job.get("env", {}), own.get("env", {}), overrides=overrides)
+    except UsageError as error:
+        raise where.error(error.message, error.fix, key="env") from None
+    known = known_values(env)
+    settings = settle({k: v for k, v in (job.settings | own.settings).items() if k not in _MERGED}, known)
+    for key in ("launcher", "command"):
+        if key not in settings:
+            raise where.error(f"`{key}` is missing", f"Add it. {STEP_KEYS[key].description}", key=key)
+    for key, launchers in LAUNCHERS_OF.items():
+        if settings["launcher"] not in launchers:
+            settings.pop(key, None)
+    for key in settings.keys() & _DURATIONS:
+        settings[f"{key}_s"] = settings.pop(key)
+    if "sync" in settings:
+        settings["sync"] = _sync(given(settings["sync"]), settings.get("workdir"), known, where)
+    script, command = _command(settings.pop("command"), settings)
+    words = (*command, *job.get("args", ()), *own.get("args", ()))
+    needs = _needs(job.get("needs", {}), own.get("needs", {}), known)
+    step = Step(name, script=script, words=words, env=env, needs=needs, **settings)
+    refuse_exposed_secrets(step, where)
+    return step
+
+
+def _command(item: Item, settings: Mapping[str, Any]) -> tuple[str, tuple[Word, ...]]:
+    script = " ".join(text_of(member).strip() for member in flatten(item)).strip()
+    if not script:
+        raise item.error("`command` is empty", STEP_KEYS["command"].description)
+    if settings["launcher"] == "shell":
+        return script, ()
+    program = Kind(
+        lambda it: program_words(split_words(it), settings.get("launcher_args", ())), STRINGS_SCHEMA
+    )
+    return "", program.read(item, "command")
+
+
+def _needs(of_job: Mapping[str, Any], own: Mapping[str, Any], known: Known) -> Needs:
+    paths: dict[Word, PathNeed] = {}
+    for layer in (of_job, own):
+        for _, entry in layer.get("paths") or ():
+            need = settle(entry, known)
+            paths[need["path"]] = PathNeed(free_bytes=need.pop("free", None), **need)
+    modules = dict.fromkeys([*(of_job.get("modules") or ()), *(own.get("modules") or ())])
+    memory = settle({**of_job, **own}, known).get("card_memory")
+    return Needs(tuple(paths.values()), tuple(modules), None if memory is None else -(-memory // _MIB))
+
+
+def _sync(sync: Mapping[str, Word], workdir: Word | None, known: Known, where: Item) -> Sync:
+    target = sync.get("to", workdir)
+    if target is None:
+        raise where.error(
+            "sync: there is nowhere to copy to", "Set `workdir`, or give sync a `to`.", key="sync"
+        )
+    source = fill(sync["from"], {"HOME": os.path.expanduser("~"), **known})
+    if source is None:
+        fix = "Give its variables plain values in `env`, or with -e."
+        raise where.error("sync: the source uses a variable that is not known here", fix, key="sync")
+    return Sync(os.path.abspath(where.path.parent / source), target)
