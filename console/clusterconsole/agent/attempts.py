@@ -1,0 +1,180 @@
+"""Requests that start, follow and end an attempt."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from typing import Any
+
+from . import claims, processes, records
+from .folders import FORMAT, NODE_STREAM, Attempt, has_ended, is_supervised, list_folder
+from .session import Json, RefusedError, Session, WithBlob, operation
+
+_ENTRY = f"""\
+import os, sys
+sys.path.insert(0, os.path.dirname(__file__))
+if sys.argv[1] == "supervise":
+    from {__package__}.supervisor import main
+    main(sys.argv[2])
+else:
+    from {__package__}.member import main
+    main(sys.argv[1], sys.argv[2:])
+"""
+_START_WAIT_S = 30.0
+_LOOK_EVERY_S = 0.2
+
+
+@operation
+def start(
+    session: Session,
+    run: str,
+    key: str,
+    launch: Json,
+    files: dict[str, str],
+    secrets: dict[str, str],
+    token: str | None,
+) -> Json:
+    """Start the attempt unless it has been started. Returns the token in force, which may be an earlier one."""
+    attempt = Attempt.of(session, run, key)
+    if not attempt.status():
+        os.makedirs(attempt.folder, mode=0o700, exist_ok=True)
+        entry = _install_code(session, os.path.join(attempt.run_folder, "code"))
+        _write(attempt.path("wrapper.sh"), f'exec {" ".join(map(shlex.quote, entry))} "$@"\n')
+        for name, text in files.items():
+            _write(attempt.path(name), text)
+        if token:
+            _write(attempt.path("token"), token)
+        records.write(attempt.path("launch.json"), dict(launch, version=FORMAT))
+        records.create(attempt.path("end.json"), {})
+        _spawn_supervisor(attempt, entry, secrets)
+    with contextlib.suppress(FileNotFoundError), open(attempt.path("token")) as file:
+        return file.read()
+    return None
+
+
+def _install_code(session: Session, folder: str) -> list[str]:
+    entry = os.path.join(folder, "clusterconsole-node.py")
+    if not os.path.exists(entry):
+        package = os.path.join(folder, __package__)
+        os.makedirs(package, exist_ok=True)
+        for path, source in session.sources.items():
+            if "/" not in path:
+                _write(os.path.join(package, path), source)
+        _write(entry, _ENTRY)
+    return [sys.executable, "-I", "-S", entry]
+
+
+def _write(path: str, text: str) -> None:
+    with open(os.open(path + ".tmp", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(text.encode(errors="surrogateescape"))
+    os.replace(path + ".tmp", path)
+
+
+def _spawn_supervisor(attempt: Attempt, entry: list[str], secrets: dict[str, str]) -> None:
+    spawned = subprocess.run(
+        [*entry, "supervise", attempt.folder],
+        input=json.dumps(secrets).encode(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=os.path.expanduser("~") if os.path.isdir(os.path.expanduser("~")) else "/",
+        pass_fds=claims.descriptors(attempt.run),
+        start_new_session=True,
+    )
+    if (spawned.stdout and spawned.returncode) or not processes.wait_until(attempt.status, _START_WAIT_S):
+        last_line = spawned.stdout.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RefusedError(f"the supervisor did not start: {last_line or 'see ' + attempt.folder}")
+
+
+@operation
+def poll(session: Session, run: str, key: str, offsets: dict[str, int], limit: int, wait: float) -> WithBlob:
+    """The attempt's state and up to `limit` new bytes of its logs; waits up to `wait` for either to change."""
+    attempt = Attempt.of(session, run, key)
+    if wait:
+        _wait_for_news(attempt, offsets, wait)
+    report = describe(attempt)
+    # Sizes are read after the status, so those of a finished attempt are final.
+    sizes = _log_sizes(attempt)
+    behind = sorted((size - offsets.get(name, 0), name) for name, size in sizes.items())
+    behind = [(count, name) for count, name in behind if count > 0]
+    pieces = {}
+    for position, (count, name) in enumerate(behind):
+        with open(attempt.path(name + ".log"), "rb") as file:
+            file.seek(offsets.get(name, 0))
+            pieces[name] = file.read(min(count, limit // (len(behind) - position)))
+        limit -= len(pieces[name])
+    names = sorted(pieces, key=lambda name: (name != NODE_STREAM, len(name), name))
+    report["pieces"] = [[name, len(pieces[name])] for name in names]
+    report["more"] = any(len(pieces[name]) < count for count, name in behind)
+    return WithBlob(report, b"".join(pieces[name] for name in names))
+
+
+def describe(attempt: Attempt) -> dict[str, Any]:
+    status = attempt.status()
+    supervised = is_supervised(status)
+    if not supervised:
+        status = attempt.status()  # it may have finished between the two looks
+    rebooted = bool(status) and status["life"] != processes.life()
+    members = attempt.members()
+    for member in members.values():
+        process = None if rebooted else processes.alive(member.get("process"))
+        member["state"] = process.state if process else None
+    return {
+        "now": time.time(),
+        "started": status.get("started"),
+        "end": status.get("end"),
+        "finished": status.get("finished"),
+        "stuck": status.get("stuck", []),
+        "disk_full": status.get("disk_full", False),
+        "supervised": supervised,
+        "rebooted": rebooted,
+        "stop": attempt.stop_request() or None,
+        "members": members,
+    }
+
+
+def _log_sizes(attempt: Attempt) -> dict[str, int]:
+    names = [name for name in list_folder(attempt.folder) if name.endswith(".log")]
+    return {name.rpartition(".")[0]: os.path.getsize(attempt.path(name)) for name in names}
+
+
+def _wait_for_news(attempt: Attempt, offsets: dict[str, int], seconds: float) -> None:
+    logs = [(attempt.path(name + ".log"), offsets.get(name, 0)) for name in _log_sizes(attempt)]
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(FileNotFoundError):
+        changed = os.stat(attempt.folder).st_mtime_ns
+        while time.monotonic() < deadline and os.stat(attempt.folder).st_mtime_ns == changed:
+            if any(os.path.getsize(path) > offset for path, offset in logs):
+                return
+            time.sleep(_LOOK_EVERY_S)
+        return
+    time.sleep(seconds)
+
+
+@operation
+def end(session: Session, run: str, key: str, reason: str, grace: float) -> Json:
+    attempt = Attempt.of(session, run, key)
+    if attempt.status():
+        records.write(attempt.path("end.json"), {"reason": reason, "grace": grace})
+        wake_or_finish(attempt)
+
+
+def wake_or_finish(attempt: Attempt) -> None:
+    """Have the supervisor look at the requests; if it is dead, clear up in its place."""
+    status = attempt.status()
+    if not has_ended(status):
+        if is_supervised(status):
+            for identity in (status["guard"], status["supervisor"]):
+                processes.send(identity, signal.SIGCONT)
+            processes.send(status["supervisor"], signal.SIGUSR1)
+        return
+    status = attempt.status()
+    if "finished" not in status or status["stuck"]:
+        from .supervisor import finish  # rarely needed, and it loads ctypes
+
+        finish(attempt, status)

@@ -1,0 +1,120 @@
+"""Which run may use which card or port. A claim is a locked file on the node's own disk: it dies with its holders."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from typing import Iterator
+
+from .folders import list_folder
+from .session import Json, RefusedError, Session, file_name, operation
+
+FOLDER = "/tmp/clusterconsole-claims"
+
+_held: dict[str, dict[str, int]] = {}  # run -> resource -> descriptor
+
+
+@contextlib.contextmanager
+def _exclusively() -> Iterator[None]:
+    while True:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(FOLDER)
+            os.chmod(FOLDER, 0o1777)  # users of one node must see each other's claims
+        try:
+            descriptor = os.open(FOLDER, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            continue
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if os.path.exists(FOLDER) and os.path.samestat(os.fstat(descriptor), os.stat(FOLDER)):
+            break
+        os.close(descriptor)  # its last user removed it while we waited
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.rmdir(FOLDER)
+        os.close(descriptor)
+
+
+def _open(name: str, flags: int = 0) -> int:
+    return os.open(os.path.join(FOLDER, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | flags, 0o644)
+
+
+def _holders() -> dict[str, str]:
+    found = {}
+    for name in list_folder(FOLDER):
+        try:
+            with open(_open(name), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.unlink(os.path.join(FOLDER, name))
+        except BlockingIOError:
+            resource, _, run = name.partition("@")
+            found[resource] = run
+        except OSError:
+            continue  # another user's dead claim, which only they can remove
+    return found
+
+
+def holders() -> dict[str, str]:
+    """The run that holds each claimed resource. Dead claims are cleared on the way."""
+    if not os.path.isdir(FOLDER):
+        return {}
+    with _exclusively():
+        return _holders()
+
+
+def card_resource(session: Session, kind: str, index: int) -> str:
+    # A cpu card is a slot of one inventory entry, not a device that two entries could share.
+    return f"cpu-{file_name(session.node)}-{index}" if kind == "cpu" else f"{kind}-{index}"
+
+
+def port_resource(port: int) -> str:
+    return f"port-{port}"
+
+
+def descriptors(run: str) -> list[int]:
+    return list(_held.get(run, {}).values())
+
+
+@operation
+def take(session: Session, run: str, kind: str, cards: list[int], ports: list[int]) -> Json:
+    """Hold exactly these for the run, or change nothing and return the run that is in the way."""
+    wanted = [card_resource(session, kind, index) for index in cards] + [
+        port_resource(port) for port in ports
+    ]
+    if not wanted:
+        return release(session, run)
+    try:
+        with _exclusively():
+            taken = _holders()
+            rival = next((taken[resource] for resource in wanted if taken.get(resource, run) != run), None)
+            if rival is None:
+                _hold(run, wanted)
+    except OSError as error:
+        raise RefusedError(f"cannot record a claim in {FOLDER}: {error.strerror}") from error
+    session.on_close.add(_release_all)
+    return rival
+
+
+def _hold(run: str, wanted: list[str]) -> None:
+    held = _held.setdefault(run, {})
+    for resource in set(held) - set(wanted):
+        os.close(held.pop(resource))
+    for resource in set(wanted) - set(held):
+        held[resource] = _open(f"{resource}@{run}", os.O_CREAT)
+        os.fchmod(held[resource], 0o644)
+        fcntl.flock(held[resource], fcntl.LOCK_SH)
+
+
+@operation
+def release(session: Session, run: str) -> Json:
+    _hold(run, [])
+    holders()
+
+
+def _release_all() -> None:
+    for run in list(_held):
+        _hold(run, [])
+    with contextlib.suppress(OSError):
+        holders()

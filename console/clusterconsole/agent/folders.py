@@ -1,0 +1,115 @@
+"""A run's files on a node.
+
+RUN/plan.json, state.json    what was asked for, and the keeper's last word
+RUN/stop.json                a user's request to stop
+RUN/code/                    the agent, for the processes that outlive it
+RUN/STEP.ATTEMPT/            launch.json and launch.sh; status.json, written by the supervisor;
+                             end.json, the keeper's request to end; NAME.log and NAME.member for each stream
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from . import processes, records
+from .processes import Process
+from .session import RefusedError, Session
+
+FORMAT = 1
+TAG = "CLUSTERCONSOLE_TAG"  # in every process of an attempt: the path of its folder
+NODE_STREAM = "node"
+_ATTEMPT = re.compile(r"(\d+)\.(\d+)")
+
+
+def run_folder(session: Session, run: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", run):
+        raise RefusedError(f"{run!r} is not a run id")
+    return os.path.join(session.runs_folder, run)
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def attempts_of(folder: str) -> list[Attempt]:
+    """Oldest first."""
+    keys = [name for name in list_folder(folder) if _ATTEMPT.fullmatch(name)]
+    keys.sort(key=lambda key: [int(number) for number in key.split(".")])
+    return [Attempt(os.path.join(folder, key)) for key in keys]
+
+
+class Attempt:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.run_folder, self.key = os.path.split(folder)
+        self.run = os.path.basename(self.run_folder)
+
+    @classmethod
+    def of(cls, session: Session, run: str, key: str) -> Attempt:
+        if not _ATTEMPT.fullmatch(key):
+            raise RefusedError(f"{key!r} is not an attempt")
+        return cls(os.path.join(run_folder(session, run), key))
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def launch(self) -> dict[str, Any]:
+        return records.read(self.path("launch.json"))
+
+    def status(self) -> dict[str, Any]:
+        return records.read(self.path("status.json"))
+
+    def stop_request(self) -> dict[str, Any]:
+        return records.read(os.path.join(self.run_folder, "stop.json"))
+
+    def members(self) -> dict[str, dict[str, Any]]:
+        """The wrapped processes (ranks, Ray, its driver) by the name of their stream."""
+        names = [name for name in list_folder(self.folder) if name.endswith(".member")]
+        found = {name.rpartition(".")[0]: records.read(self.path(name)) for name in names}
+        return {name: record for name, record in found.items() if record}
+
+    def processes(self, table: dict[int, Process] | None = None) -> list[Process]:
+        """What carries the tag, was recorded, or descends from either; but not the supervisor and its guard."""
+        table = processes.table() if table is None else table
+        status = self.status()
+        if status.get("life") != processes.life():
+            return []
+        overseers = [
+            identity for identity in (status["guard"], status["supervisor"]) if processes.alive(identity)
+        ]
+        recorded = [*overseers, status.get("launcher")]
+        for member in self.members().values():
+            recorded += [member["wrapper"], member.get("process")]
+        roots = [identity[0] for identity in recorded if processes.alive(identity)]
+        roots += [
+            pid
+            for pid, process in table.items()
+            if process.start >= status["guard"][1] and tag_of(pid) == self.folder
+        ]
+        return [
+            found for found in processes.with_descendants(table, roots) if found.identity not in overseers
+        ]
+
+
+def tag_of(pid: int) -> str | None:
+    """The attempt that a process of this user says it belongs to."""
+    value = (b"\0" + processes.read_proc(f"{pid}/environ")).partition(b"\0" + TAG.encode() + b"=")[2]
+    if not value or processes.owner(pid) != os.getuid():
+        return None
+    return os.fsdecode(value.partition(b"\0")[0])
+
+
+def is_supervised(status: dict[str, Any]) -> bool:
+    if status.get("life") != processes.life():
+        return False
+    return bool(processes.alive(status["supervisor"]) or processes.alive(status["guard"]))
+
+
+def has_ended(status: dict[str, Any]) -> bool:
+    """True only on evidence from this life of the node. In doubt, an attempt is live."""
+    return status.get("life") == processes.life() and ("finished" in status or not is_supervised(status))

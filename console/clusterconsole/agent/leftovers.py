@@ -1,0 +1,147 @@
+"""Whose is each process that could be in a run's way, and ending those that may be ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import re
+import signal
+from typing import Any
+
+from . import processes, sockets
+from .folders import Attempt, has_ended, tag_of
+from .processes import Process
+from .session import Json, RefusedError, Session, operation
+
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+_DEVICE = re.compile(r"/dev/(nvidia|davinci|devmm_svm|kfd|dri/render)")
+_PYTHON = re.compile(r"python[\d.]*")
+_RAY_DAEMON = re.compile(r"raylet|gcs_server|ray::.*|ray-dashboard.*")
+_LAUNCHER = re.compile(
+    r"(-\w+ )*?("
+    r"-m (torch\.distributed\.(run|launch)|deepspeed\.launcher\.\w+|ray\.scripts\.scripts start)"
+    r"|(\S*/)?(torchrun|deepspeed|accelerate launch|ray start)"
+    r"|\S*/ray/(_private|dashboard|autoscaler)/\S+\.py"
+    r")( |$)"
+)
+
+
+def is_verified_holder(pid: int) -> bool:
+    """Drivers list the host's pids. In a container the same number may be an unrelated process."""
+    if processes.pid_namespace() == _HOST_PID_NAMESPACE:
+        return True
+    return any(_DEVICE.match(target) for target in sockets.open_files(pid))
+
+
+def _is_training(process: Process) -> bool:
+    program, *arguments = processes.command_line(process.pid)
+    program = os.path.basename(program)
+    if _RAY_DAEMON.fullmatch(program):
+        return True
+    if not _PYTHON.fullmatch(program):
+        return False
+    is_rank = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_PORT"} <= set(processes.environment(process.pid))
+    return is_rank or bool(_LAUNCHER.match(" ".join(arguments[:8])))
+
+
+def _classify(table: dict[int, Process], holders: set[int]) -> dict[int, tuple[str, str | None]]:
+    """The kind and run of each process worth showing."""
+    tags = {pid: tag_of(pid) for pid in table}
+    kinds: dict[int, tuple[str, str | None]] = {}
+    attempts = [Attempt(folder) for folder in set(tags.values()) if folder]
+    # Live attempts come last, so that a process with a claim to both kinds is live.
+    for ended, attempt in sorted(((_has_ended(a), a) for a in attempts), key=lambda pair: not pair[0]):
+        tagged = [pid for pid, tag in tags.items() if tag == attempt.folder]
+        found = attempt.processes(table) if ended else processes.with_descendants(table, tagged)
+        for process in found:
+            if not (ended and tags[process.pid] not in (None, attempt.folder)):
+                kinds[process.pid] = ("stale" if ended else "live", attempt.run)
+    for pid, process in table.items():
+        if pid not in kinds and (pid in holders or _is_training(process)):
+            kinds[pid] = ("live", None) if tags[pid] or _under_supervisor(table, pid) else ("untagged", None)
+    return {
+        pid: kind if processes.owner(pid) == os.getuid() else ("foreign", None) for pid, kind in kinds.items()
+    }
+
+
+def _has_ended(attempt: Attempt) -> bool:
+    try:
+        return has_ended(attempt.status())
+    except (OSError, KeyError):
+        return False
+
+
+def _under_supervisor(table: dict[int, Process], pid: int) -> bool:
+    """An orphan that dropped its tag is still a supervisor's child."""
+    while pid in table:
+        if any(word.endswith("/clusterconsole-node.py") for word in processes.command_line(pid)[:4]):
+            return True
+        pid = table[pid].parent
+    return False
+
+
+def _user_name(pid: int) -> str | None:
+    uid = processes.owner(pid)
+    with contextlib.suppress(KeyError):
+        return None if uid is None else pwd.getpwuid(uid).pw_name
+    return str(uid)
+
+
+def describe(card_pids: list[int]) -> list[dict[str, Any]]:
+    table = processes.table()
+    holders = {pid for pid in card_pids if pid in table and is_verified_holder(pid)}
+    kinds = _classify(table, holders)
+    listeners = sockets.listeners() if kinds else {}
+    uptime = float(processes.read_proc("uptime").split()[0])
+    found = [
+        {
+            "pid": pid,
+            "start": table[pid].start,
+            "life": processes.life(),
+            "kind": kind,
+            "run": run,
+            "owner": _user_name(pid),
+            "age_s": uptime - table[pid].start / processes.TICKS_PER_SECOND,
+            "state": table[pid].state,
+            "command": " ".join(processes.command_line(pid))[:500] or table[pid].name,
+            "ports": sockets.ports_of(pid, listeners),
+            "holds_card": pid in holders,
+        }
+        for pid, (kind, run) in sorted(kinds.items())
+    ]
+    return found + [
+        {"pid": pid, "kind": "foreign", "holds_card": True} for pid in sorted(set(card_pids) - holders)
+    ]
+
+
+@operation
+def find(session: Session, card_pids: list[int]) -> Json:
+    return describe(card_pids)
+
+
+@operation
+def kill(session: Session, life: str, targets: list[list[Any]], card_pids: list[int], grace: float) -> Json:
+    """End each [pid, start, kind] that still is what the user was shown. Returns the pids that remain."""
+    if life != processes.life():
+        raise RefusedError("the node has restarted since its processes were listed")
+    now = {(found["pid"], found.get("start"), found["kind"]): found for found in describe(card_pids)}
+    chosen = [now[key] for key in map(tuple, targets) if key in now and key[2] in ("stale", "untagged")]
+    identities = [[found["pid"], found["start"]] for found in chosen]
+    stale = [
+        Attempt(tag) for tag in {tag_of(found["pid"]) for found in chosen if found["kind"] == "stale"} if tag
+    ]
+    for found in chosen:
+        if re.search(r"(^|/| )(deepspeed|deepspeed\.launcher\.runner)( |$)", found["command"]):
+            # DeepSpeed's runner answers TERM by killing by name on every node.
+            processes.send([found["pid"], found["start"]], signal.SIGKILL)
+    newest = max((process.start for process in processes.table().values()), default=0)
+
+    def remaining() -> list[Process]:
+        born_since = [
+            p for attempt in stale if _has_ended(attempt) for p in attempt.processes() if p.start > newest
+        ]
+        return [process for process in map(processes.alive, identities) if process] + born_since
+
+    processes.end(remaining, grace)
+    return [target[0] for target in targets if processes.alive(target)]

@@ -1,0 +1,38 @@
+"""The first code that a node runs: it imports the agent from memory, so that nothing is installed."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+PACKAGE = "clusterconsole_agent"
+
+
+class MemoryImporter:
+    def __init__(self, sources: dict[str, str]) -> None:
+        self._sources = sources
+
+    def _path(self, name: str) -> str | None:
+        top, *rest = name.split(".")
+        candidates = ("/".join(rest) + ".py", "/".join([*rest, "__init__.py"])) if top == PACKAGE else ()
+        return next((path for path in candidates if path in self._sources), None)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        found = self._path(name)
+        if found is None:
+            return None
+        return ModuleSpec(name, self, origin=found, is_package=found.endswith("__init__.py"))  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        path = str(self._path(module.__name__))
+        exec(compile(self._sources[path], path, "exec", dont_inherit=True), module.__dict__)
+
+
+def boot(sources: dict[str, str]) -> None:
+    sys.meta_path.insert(0, MemoryImporter(sources))
+    importlib.import_module(PACKAGE + ".server").main(sources)

@@ -1,0 +1,166 @@
+"""Processes by identity: a pid with its start time, within one life of the node."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import signal
+import time
+from typing import Callable, Iterable, NamedTuple, Sequence
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+_KILL_WAIT_S = 5.0
+
+
+class Process(NamedTuple):
+    pid: int
+    start: int  # in ticks since boot
+    parent: int
+    name: str
+    state: str
+    cpu_ticks: int
+    rss_bytes: int
+
+    @property
+    def identity(self) -> list[int]:
+        return [self.pid, self.start]
+
+
+def read_proc(path: str) -> bytes:
+    """A file under /proc; empty when it has gone or is not ours to read."""
+    try:
+        with open("/proc/" + path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def _stat(pid: int) -> tuple[bytes, list[bytes]]:
+    head, _, tail = read_proc(f"{pid}/stat").rpartition(b") ")
+    return head.partition(b"(")[2], tail.split()
+
+
+def find(pid: int) -> Process | None:
+    name, fields = _stat(pid)
+    # A zombie whose other threads still run holds its memory and its cards.
+    if len(fields) < 22 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+        return None
+    cpu_ticks, rss_bytes = int(fields[11]) + int(fields[12]), int(fields[21]) * PAGE_SIZE
+    return Process(
+        pid,
+        int(fields[19]),
+        int(fields[1]),
+        name.decode(errors="replace"),
+        fields[0].decode(),
+        cpu_ticks,
+        rss_bytes,
+    )
+
+
+def alive(identity: Sequence[int] | None) -> Process | None:
+    process = find(identity[0]) if identity else None
+    return process if process and identity and process.start == identity[1] else None
+
+
+def identify(pid: int) -> list[int]:
+    """The identity of this process or of a child not yet waited for, even one that has just exited."""
+    return [pid, int(_stat(pid)[1][19])]
+
+
+def table() -> dict[int, Process]:
+    found = (find(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return {process.pid: process for process in found if process}
+
+
+def with_descendants(processes: dict[int, Process], roots: Iterable[int]) -> list[Process]:
+    children: dict[int, list[int]] = {}
+    for process in processes.values():
+        children.setdefault(process.parent, []).append(process.pid)
+    found: dict[int, Process] = {}
+    waiting = [pid for pid in roots if pid in processes]
+    while waiting:
+        pid = waiting.pop()
+        if pid not in found:
+            found[pid] = processes[pid]
+            waiting += children.get(pid, [])
+    return list(found.values())
+
+
+def owner(pid: int) -> int | None:
+    """The real user id. The owner of /proc/PID will not do: it is root for a process that cannot dump core."""
+    words = read_proc(f"{pid}/status").partition(b"\nUid:")[2].split(None, 1)
+    return int(words[0]) if words else None
+
+
+def environment(pid: int) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in os.fsdecode(read_proc(f"{pid}/environ")).split("\0"))
+    return {name: value for name, _, value in pairs}
+
+
+def command_line(pid: int) -> list[str]:
+    return read_proc(f"{pid}/cmdline").decode(errors="replace").rstrip("\0").split("\0")
+
+
+def pid_namespace() -> str:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+@functools.lru_cache(maxsize=None)
+def life() -> str:
+    """Changes when the node or its container restarts, and with it the meaning of every pid."""
+    init = find(1)
+    return (
+        f"{read_proc('sys/kernel/random/boot_id').decode().strip()} {pid_namespace()} {init and init.start}"
+    )
+
+
+def send(identity: Sequence[int], number: int) -> None:
+    """Signal that very process, never a later one with its pid."""
+    try:
+        handle = os.pidfd_open(identity[0])
+    except (AttributeError, OSError):
+        handle = None  # an older Python or kernel: the check below is then an instant before the signal
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if alive(identity):
+            if handle is None:
+                os.kill(identity[0], number)
+            else:
+                signal.pidfd_send_signal(handle, number)
+    if handle is not None:
+        os.close(handle)
+
+
+def ask_to_end(targets: Iterable[Process]) -> None:
+    for process in targets:
+        send(process.identity, signal.SIGTERM)
+        if process.state == "T":
+            send(process.identity, signal.SIGCONT)
+
+
+def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def end(targets: Callable[[], list[Process]], grace: float) -> list[Process]:
+    """TERM, a grace period, then KILL until none is left, since they may fork. Returns those that are stuck."""
+    first = targets()
+    ask_to_end(first)
+    wait_until(lambda: not any(alive(process.identity) for process in first), grace)
+
+    def kill() -> bool:
+        left = targets()
+        for process in left:
+            send(process.identity, signal.SIGKILL)
+        return not left
+
+    return [] if wait_until(kill, _KILL_WAIT_S) else targets()

@@ -1,0 +1,72 @@
+"""Requests about whole runs: record, find, stop and remove them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+
+from . import attempts, processes, records
+from .folders import attempts_of, is_supervised, list_folder, run_folder
+from .session import Json, RefusedError, Session, operation
+
+_LEAST_ROOM_BYTES = 1 << 20
+
+
+@operation
+def record(session: Session, run: str, plan: Json, state: Json) -> Json:
+    """Keep the plan and the latest state here, where another machine can find them."""
+    folder = run_folder(session, run)
+    if not os.path.exists(os.path.join(folder, "plan.json")):
+        os.makedirs(session.runs_folder, mode=0o700, exist_ok=True)
+        if shutil.disk_usage(session.runs_folder).free < _LEAST_ROOM_BYTES:
+            raise RefusedError(f"No space left on device: {session.runs_folder}")
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        records.create(os.path.join(folder, "stop.json"), {})
+        records.write(os.path.join(folder, "plan.json"), plan)
+    records.write(os.path.join(folder, "state.json"), state)
+
+
+@operation
+def names(session: Session) -> Json:
+    found = list_folder(session.runs_folder)
+    return [run for run in found if os.path.exists(os.path.join(session.runs_folder, run, "plan.json"))]
+
+
+@operation
+def fetch(session: Session, run: str) -> Json:
+    folder = run_folder(session, run)
+    return {
+        name: records.read(os.path.join(folder, name + ".json")) or None for name in ("plan", "state", "stop")
+    }
+
+
+@operation
+def request_stop(session: Session, run: str, by: str) -> Json:
+    """Leave the request. Supervisors see it within a second, and no later attempt starts."""
+    folder = run_folder(session, run)
+    path = os.path.join(folder, "stop.json")
+    if os.path.isdir(folder) and not records.read(path):
+        records.write(path, {"at": time.time(), "by": by})
+
+
+@operation
+def await_end(session: Session, run: str, seconds: float) -> Json:
+    """Wait until nothing of the run is left here. Returns the pids that are."""
+    started = attempts_of(run_folder(session, run))
+    for attempt in started:
+        attempts.wake_or_finish(attempt)
+    processes.wait_until(lambda: not any(is_supervised(attempt.status()) for attempt in started), seconds)
+    table = processes.table()
+    return [process.pid for attempt in started for process in attempt.processes(table)]
+
+
+@operation
+def remove(session: Session, run: str) -> Json:
+    """Delete the run's folder, unless it is the evidence about a process that still exists."""
+    folder = run_folder(session, run)
+    table = processes.table()
+    if any(is_supervised(attempt.status()) or attempt.processes(table) for attempt in attempts_of(folder)):
+        raise RefusedError("processes of the run still exist")
+    if os.path.isdir(folder):
+        shutil.rmtree(folder)

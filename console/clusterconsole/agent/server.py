@@ -1,0 +1,67 @@
+"""The agent's main loop: read requests until the console goes away."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+import threading
+from typing import Any, cast
+
+from . import framing
+from .folders import TAG
+from .session import OPERATIONS, RefusedError, Session, WithBlob
+
+
+class Server:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._output = os.fdopen(os.dup(1), "wb")
+        self._sending = threading.Lock()
+        os.dup2(2, 1)  # a vendor's library that prints must not corrupt the channel
+
+    def serve(self, requests: io.BufferedReader) -> None:
+        decoder = framing.Decoder()
+        for data in iter(lambda: requests.read1(1 << 20), b""):
+            for request, blob in decoder.feed(data):
+                if request["op"] == "ping":
+                    self._send({"id": request["id"], "value": None})
+                else:
+                    threading.Thread(target=self._answer, args=(request, blob), daemon=True).start()
+
+    def _answer(self, request: dict[str, Any], blob: bytes) -> None:
+        try:
+            importlib.import_module("." + request["op"].rpartition(".")[0], __package__)
+            arguments = dict(request["args"], blob=blob) if blob else request["args"]
+            result = OPERATIONS[request["op"]](self._session, **arguments)
+            reply = result if isinstance(result, WithBlob) else WithBlob(result, b"")
+            self._send({"id": request["id"], "value": reply.value}, reply.blob)
+        except Exception as error:
+            self._send({"id": request["id"], "error": _describe(error)})
+
+    def _send(self, header: dict[str, Any], blob: bytes = b"") -> None:
+        frame = framing.encode(header, blob)
+        with self._sending, contextlib.suppress(OSError):
+            self._output.write(frame)
+            self._output.flush()
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, RefusedError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}"
+
+
+def main(sources: dict[str, str]) -> None:
+    os.environ.pop(TAG, None)  # a console started from inside a run is no part of it
+    session = Session(sources)
+    try:
+        Server(session).serve(cast(io.BufferedReader, sys.stdin.buffer))
+    finally:
+        for close in list(session.on_close):
+            close()
+        os._exit(0)  # a thread may be stuck in a driver or on a dead mount

@@ -1,0 +1,60 @@
+"""One console's connection to this node, and how a function becomes a request it can make."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from typing import Any, Callable, NamedTuple, TypeVar
+
+Json = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPERATIONS: dict[str, Callable[..., Any]] = {}
+
+
+class RefusedError(Exception):
+    """A request that cannot be met, in words for the user."""
+
+
+class WithBlob(NamedTuple):
+    """A reply that carries raw bytes beside its JSON."""
+
+    value: Json
+    blob: bytes
+
+
+def operation(function: Function) -> Function:
+    """Offer `function(session, **arguments)` as "module.function". Each request has its own thread."""
+    OPERATIONS[function.__module__[len(__package__) + 1 :] + "." + function.__name__] = function
+    return function
+
+
+class Session:
+    def __init__(self, sources: dict[str, str]) -> None:
+        self.sources = sources  # the agent's own files, for supervisors that outlive it
+        self.node = ""
+        self.runs_folder = ""
+        self.on_close: set[Callable[[], None]] = set()
+
+
+def file_name(text: str) -> str:
+    """A safe file name that no other text shares."""
+    escaped = "".join(
+        chr(byte) if (chr(byte).isalnum() and byte < 128) or byte in b"._-" else f"%{byte:02X}"
+        for byte in text.encode()
+    )
+    return "%2E" + escaped[1:] if escaped.startswith(".") else escaped
+
+
+@operation
+def hello(session: Session, node: str, state_dir: str | None) -> Json:
+    if not sys.platform.startswith("linux"):
+        raise RefusedError("it does not run Linux, which a node must")
+    base = os.path.join(
+        os.path.expanduser("~"), os.path.expanduser(state_dir or ".local/state/clusterconsole")
+    )
+    session.node = node
+    # Homes are often shared, so each node has its own folder.
+    session.runs_folder = os.path.join(base, "nodes", file_name(node))
+    return {"hostname": socket.gethostname(), "home": os.path.expanduser("~")}

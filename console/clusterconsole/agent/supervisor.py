@@ -1,0 +1,199 @@
+"""The detached owner of one attempt on one node. It ends the whole process tree, whatever ends first.
+
+A guard process is its parent. Each notices the other's death, so one SIGKILL leaves no orphan.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from typing import Any
+
+from . import claims, kernel, processes, records
+from .folders import FORMAT, NODE_STREAM, TAG, Attempt
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LAST_WORDS_S = 1.0  # after a crash, for the other ranks to print why
+_TERM_TO_KILL_S = 1.5
+_OOM_WINDOW_S = 5.0
+_FULL_BELOW_BYTES = 64 << 10
+
+
+class Supervisor:
+    def __init__(self, attempt: Attempt, status: dict[str, Any]) -> None:
+        self._attempt = attempt
+        self._status = status
+        self._launch = attempt.launch()
+        self._launcher_code: int | None = None
+        self._told_to_die = False
+        self._oom_counts = [(time.monotonic(), kernel.oom_kill_count())] * 2
+        self._wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake)
+        for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGTERM):
+            signal.signal(number, self._note_signal)
+
+    def run(self, secrets: dict[str, str]) -> None:
+        deadline = time.monotonic() + (self._launch["timeout_s"] or float("inf"))
+        end = self._requested_end()
+        if not end:
+            launcher = subprocess.Popen(
+                ["bash", self._attempt.path("launch.sh")],
+                env={**os.environ, **secrets, TAG: self._attempt.folder},
+                start_new_session=True,
+            )
+            self._save(launcher=processes.identify(launcher.pid))
+        while not end:
+            self._sleep(min(1.0, max(0.0, deadline - time.monotonic())))
+            end = self._requested_end() or self._own_end()
+            if not end and time.monotonic() >= deadline:
+                end = {"reason": "timeout", "grace": self._launch["stop_grace_s"]}
+        self._save(end=dict(end, at=time.time()), disk_full=_is_full(self._attempt.folder))
+        if end.get("grace"):
+            self._let_them_save(end["grace"])
+        elif end["reason"] == "member_failed":
+            processes.wait_until(lambda: not self._running_members(), _LAST_WORDS_S)
+        finish(self._attempt, self._status)
+
+    def _note_signal(self, number: int, _: object) -> None:
+        self._told_to_die |= number == signal.SIGTERM
+
+    def _save(self, **fields: Any) -> None:
+        self._status.update(fields)
+        records.write(self._attempt.path("status.json"), self._status)
+
+    def _sleep(self, seconds: float) -> None:
+        if select.select([self._wakeup], [], [], seconds)[0]:
+            os.read(self._wakeup, 4096)
+        with contextlib.suppress(ChildProcessError):
+            for pid, result in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+                if pid == self._status["launcher"][0] and self._launcher_code is None:
+                    self._launcher_code = (
+                        -os.WTERMSIG(result) if os.WIFSIGNALED(result) else os.WEXITSTATUS(result)
+                    )
+        if time.monotonic() - self._oom_counts[1][0] > _OOM_WINDOW_S:
+            self._oom_counts = [self._oom_counts[1], (time.monotonic(), kernel.oom_kill_count())]
+
+    def _requested_end(self) -> dict[str, Any]:
+        if self._attempt.stop_request():
+            return {"reason": "stopped", "grace": self._launch["stop_grace_s"]}
+        return records.read(self._attempt.path("end.json"))
+
+    def _own_end(self) -> dict[str, Any]:
+        if self._told_to_die or os.getppid() != self._status["guard"][0]:
+            return {"reason": "supervisor_killed"}
+        members = self._attempt.members()
+        failed = [(member["ended"], name) for name, member in members.items() if member.get("code")]
+        if failed:
+            name = min(failed)[1]
+            return self._failure("member_failed", members[name]["code"], members[name].get("process"), name)
+        for name, member in members.items():
+            # Read again after the look: it may have recorded its exit and gone in between.
+            if not processes.alive(member["wrapper"]) and "code" not in self._attempt.members().get(name, {}):
+                return self._failure("member_failed", -signal.SIGKILL, member["wrapper"], name)
+        if self._launcher_code is None:
+            return {}
+        if self._launcher_code:
+            return self._failure("launcher_failed", self._launcher_code, self._status["launcher"], None)
+        succeeded = [name for name, member in members.items() if "rank" in member and member.get("code") == 0]
+        return {
+            "reason": "succeeded" if len(succeeded) >= self._launch["ranks"] else "launcher_failed",
+            "code": 0,
+        }
+
+    def _failure(
+        self, reason: str, code: int, identity: list[int] | None, member: str | None
+    ) -> dict[str, Any]:
+        killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        oom = (
+            kernel.oom_evidence(identity[:1] if identity else [], self._oom_counts[0][1]) if killed else None
+        )
+        return {"reason": reason, "code": code, "member": member, "oom": oom}
+
+    def _running_members(self) -> dict[str, processes.Process]:
+        found = {
+            name: processes.alive(member.get("process")) for name, member in self._attempt.members().items()
+        }
+        return {name: process for name, process in found.items() if process}
+
+    def _let_them_save(self, grace: float) -> None:
+        """TERM the user's own processes only: what they need for a checkpoint must stay up meanwhile."""
+        members = self._running_members()
+        asked = [process for name, process in members.items() if name != "ray"]
+        if not members:
+            asked = self._attempt.processes()
+        processes.ask_to_end(asked)
+        # A Ray worker node has nothing to ask; it serves the head until the keeper says that the head is done.
+        awaited = asked or list(members.values())
+        processes.wait_until(
+            lambda: (
+                not any(processes.alive(process.identity) for process in awaited)
+                or records.read(self._attempt.path("end.json")).get("grace") == 0
+            ),
+            grace,
+        )
+
+
+def finish(attempt: Attempt, status: dict[str, Any]) -> None:
+    """End what is left of the attempt, and record that it is over."""
+    status.setdefault("end", {"reason": "supervisor_killed", "at": time.time()})
+    records.write(attempt.path("status.json"), status)
+    stuck = processes.end(attempt.processes, _TERM_TO_KILL_S)
+    launch = attempt.launch()
+    if launch.get("scratch"):
+        shutil.rmtree(launch["scratch"], ignore_errors=True)
+    with contextlib.suppress(OSError):
+        os.unlink(attempt.path("token"))
+    records.write(
+        attempt.path("status.json"), dict(status, finished=time.time(), stuck=[p.pid for p in stuck])
+    )
+
+
+def _is_full(folder: str) -> bool:
+    return shutil.disk_usage(folder).free < _FULL_BELOW_BYTES
+
+
+def _adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _guard(attempt: Attempt, supervisor: int) -> None:
+    identity = processes.identify(supervisor)
+    while os.wait()[0] != supervisor:
+        pass
+    status = attempt.status()
+    if status.get("supervisor") == identity and "finished" not in status:
+        finish(attempt, status)
+
+
+def main(folder: str) -> None:
+    attempt = Attempt(folder)
+    secrets = json.load(sys.stdin)
+    if os.fork():
+        os._exit(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    log = os.open(attempt.path(NODE_STREAM + ".log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    _adopt_orphans()
+    guard = processes.identify(os.getpid())
+    supervisor = os.fork()
+    if supervisor:
+        _guard(attempt, supervisor)
+        os.closerange(3, 1024)  # the claims
+        claims.holders()
+        return
+    _adopt_orphans()
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    identity = processes.identify(os.getpid())
+    status = {"version": FORMAT, "life": processes.life(), "guard": guard, "supervisor": identity}
+    status["started"] = time.time()
+    if records.create(attempt.path("status.json"), status):  # an attempt started twice starts once
+        Supervisor(attempt, status).run(secrets)

@@ -1,0 +1,33 @@
+"""DeepSpeed's per-node launcher, started directly: no pdsh and no SSH between nodes."""
+
+import base64
+import functools
+import json
+
+from clusterconsole.launchers.launch import Command, Setting, known
+from clusterconsole.launchers.ranks import NO_LOCAL_RANK, launch_ranks
+from clusterconsole.spec.placement import Placement
+
+
+def command(setting: Setting, node_rank: int) -> Command:
+    launcher = [
+        "deepspeed.launcher.launch",
+        "--world_info=" + known(_world_info(setting.placement), "WORLD_INFO"),
+        f"--node_rank={node_rank}",
+        f"--master_addr={setting.master_address}",
+        f"--master_port={setting.master_port}",
+        NO_LOCAL_RANK,
+    ]
+    seat = setting.placement.seats[node_rank]
+    return launch_ranks(
+        setting, seat, launcher, pass_local_rank=NO_LOCAL_RANK not in setting.step.launcher_args
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _world_info(placement: Placement) -> str | None:
+    """The launcher makes these numbers the visible devices, so this is where cards are chosen."""
+    if any(seat.ranks is None for seat in placement.seats):
+        return None
+    world = {seat.node: list(seat.cards or range(seat.ranks or 0))[: seat.ranks] for seat in placement.seats}
+    return base64.urlsafe_b64encode(json.dumps(world, separators=(",", ":")).encode()).decode()

@@ -1,0 +1,94 @@
+"""A Ray cluster that is private to one attempt: its own ports, token and temporary folder."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from clusterconsole.launchers.bash import command_line
+from clusterconsole.launchers.launch import PYTHON, Command, Setting, known, ranks_of, wrapped
+from clusterconsole.spec.placement import RAY_BLOCK_PORTS, Seat
+from clusterconsole.spec.words import Word, literal
+
+GATE = "ray_gate.py"
+
+_NODE_PORTS = (
+    "node-manager-port",
+    "object-manager-port",
+    "runtime-env-agent-port",
+    "dashboard-agent-grpc-port",
+    "dashboard-agent-listen-port",
+    "metrics-export-port",
+    "dashboard-port",
+)
+_FIRST_WORKER_PORT = 10
+_HEAD_ONLY = ("--include-dashboard", "--dashboard-host", "--dashboard-port", "--system-config")
+_ENV = {
+    "RAY_AUTH_MODE": "token",  # a Ray from before tokens ignores these two
+    "RAY_AUTH_TOKEN_PATH": "${CLUSTERCONSOLE_TAG}/token",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",  # or a stop takes 30 s
+    "SPT_NOENV": "1",  # or a process that renames itself loses our tag
+}
+
+
+def gate_source() -> str:
+    return Path(__file__).with_name(GATE).read_text("utf-8")
+
+
+def command(setting: Setting, node_rank: int) -> Command:
+    address = f"{setting.master_address}:{setting.master_port}"
+    # Short, because Ray puts Unix sockets below it.
+    unique = f"{setting.run} {setting.step.name} {setting.attempt}"
+    scratch = "/tmp/cc-ray-" + hashlib.sha256(unique.encode()).hexdigest()[:10]
+    start = _start(setting, node_rank, address, scratch)
+    gate = [PYTHON, "-u", "${CLUSTERCONSOLE_TAG}/" + GATE, f"{setting.step.join_timeout_s:g}"]
+    lines = [f"mkdir -p -m 700 {scratch} || exit"]
+    if node_rank:
+        argv = start
+        lines += [command_line(gate) + " || exit", "exec " + command_line(wrapped("ray", start))]
+    else:
+        argv = [PYTHON, *setting.words]
+        roll = literal(json.dumps(setting.placement.names))
+        lines += [
+            command_line(wrapped("ray", start)) + " &",
+            command_line([*gate, roll]) + " || exit",
+            "exec " + command_line(wrapped("driver", argv)),
+        ]
+    return Command(argv, "\n".join(lines), {"RAY_ADDRESS": address, **_ENV}, scratch=scratch)
+
+
+def _start(setting: Setting, node_rank: int, address: Word, scratch: str) -> list[Word]:
+    seat = setting.placement.seats[node_rank]
+    argv = [PYTHON, "-m", "ray.scripts.scripts", "start", "--block"]
+    argv += [f"--node-ip-address={known(seat.address, 'NODE_ADDR')}", f"--node-name={literal(seat.node)}"]
+    argv += [*_resources(seat), *_ports(seat)]
+    if node_rank:
+        return [*argv, f"--address={address}", *_for_workers(setting.step.launcher_args)]
+    argv += ["--head", f"--port={setting.master_port}", f"--temp-dir={scratch}", "--include-dashboard=false"]
+    return [*argv, *setting.step.launcher_args]
+
+
+def _resources(seat: Seat) -> list[Word]:
+    if seat.kind == "ascend" and seat.cards:
+        return [f'--resources={{"NPU": {ranks_of(seat)}}}']
+    if seat.kind is None:
+        return []
+    return [f"--num-gpus={0 if seat.kind == 'cpu' or not seat.cards else ranks_of(seat)}"]
+
+
+def _ports(seat: Seat) -> list[Word]:
+    offsets = {name: offset for offset, name in enumerate(_NODE_PORTS)}
+    offsets |= {"min-worker-port": _FIRST_WORKER_PORT, "max-worker-port": RAY_BLOCK_PORTS - 1}
+    offsets["ray-client-server-port"] = len(_NODE_PORTS)
+    if seat.ray_port is None:
+        return []
+    return [f"--{name}={seat.ray_port + offset}" for name, offset in offsets.items()]
+
+
+def _for_workers(arguments: tuple[Word, ...]) -> list[Word]:
+    """Without the options that Ray refuses on any node but the head."""
+    return [
+        word
+        for previous, word in zip(("", *arguments), arguments, strict=False)
+        if word.partition("=")[0] not in _HEAD_ONLY and previous not in _HEAD_ONLY
+    ]

@@ -1,0 +1,126 @@
+"""Requests to one node's agent, multiplexed over one pipe."""
+
+import asyncio
+import itertools
+from typing import Any
+
+from clusterconsole.agent import framing
+from clusterconsole.errors import NodeError, UnreachableError
+from clusterconsole.remote import bundle
+from clusterconsole.remote.pipe import Pipe
+from clusterconsole.text import one_line
+
+# Counted in ticks of our own loop, so time that we slept through is never the node's silence.
+_TICK_S = 1.0
+_PING_AFTER_TICKS = 2
+_DEAD_AFTER_TICKS = 7
+_BOOT_TICKS = 30
+_KEPT_OUTPUT = 4096
+_SLOWEST_UPLOAD_BYTES_PER_TICK = 32 << 10
+
+
+class Channel:
+    """The Receiver of a pipe to the agent. Once closed it stays closed."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._pipe: Pipe | None = None
+        self._ready = asyncio.Event()
+        self._answered = False
+        self._chatter = b""  # what the login printed before the agent
+        self._complaints = b""
+        self._decoder = framing.Decoder()
+        self._ids = itertools.count(1)
+        self._pending: dict[int, asyncio.Future[tuple[Any, bytes]]] = {}
+        self._silent_ticks = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self.failure: UnreachableError | None = None
+
+    async def boot(self, pipe: Pipe) -> None:
+        self._pipe = pipe
+        self._timer = self._loop.call_later(_TICK_S, self._tick)
+        await self._ready.wait()
+        if self.failure:
+            pipe.close()
+            raise self.failure
+        pipe.write(bundle.payload())
+
+    async def request(self, op: str, arguments: dict[str, Any], blob: bytes = b"") -> tuple[Any, bytes]:
+        if self.failure or not self._pipe:
+            raise self.failure or UnreachableError("not connected")
+        number = next(self._ids)
+        reply = self._pending[number] = self._loop.create_future()
+        self._silent_ticks -= len(blob) // _SLOWEST_UPLOAD_BYTES_PER_TICK  # a ping would queue behind it
+        self._pipe.write(framing.encode({"id": number, "op": op, "args": arguments}, blob))
+        try:
+            return await reply
+        finally:
+            del self._pending[number]
+
+    def close(self, reason: str = "the connection was closed", fix: str | None = None) -> None:
+        if self.failure:
+            return
+        self.failure = UnreachableError(reason, fix)
+        self._ready.set()
+        if self._timer:
+            self._timer.cancel()
+        if self._pipe:
+            self._pipe.close()
+        for reply in self._pending.values():
+            if not reply.done():
+                reply.set_exception(UnreachableError(reason, fix))
+
+    def output_received(self, data: bytes) -> None:
+        if not self._ready.is_set():
+            self._chatter, marker, _ = (self._chatter[-_KEPT_OUTPUT:] + data).partition(bundle.READY)
+            if marker:
+                self._ready.set()
+        elif not self.failure:
+            self._silent_ticks = 0
+            try:
+                for header, blob in self._decoder.feed(data):
+                    self._deliver(header, blob)
+            except framing.FramingError as error:
+                self.close(
+                    f"it sent garbage: {error}", "Look for a login script that prints in the background."
+                )
+
+    def error_output_received(self, data: bytes) -> None:
+        self._complaints = (self._complaints + data)[-_KEPT_OUTPUT:]
+
+    def pipe_closed(self, reason: str | None) -> None:
+        if self._answered:
+            self.close(reason or "the connection was lost")
+            return
+        said = one_line((self._complaints.strip() or self._chatter.strip()).rpartition(b"\n")[2])
+        self.close(
+            f"the agent did not start: {said or reason or 'the login ended at once'}",
+            "A node needs Python 3.7 or later as python3; name another with `python:` in the inventory.",
+        )
+
+    def _deliver(self, header: dict[str, Any], blob: bytes) -> None:
+        if not isinstance(header.get("id"), int):
+            raise framing.FramingError("a reply has no id")
+        self._answered = True
+        reply = self._pending.get(header["id"])
+        if reply is None or reply.done():
+            return
+        if "error" in header:
+            reply.set_exception(NodeError(one_line(str(header["error"]))))
+        else:
+            reply.set_result((header.get("value"), blob))
+
+    def _tick(self) -> None:
+        assert self._pipe
+        self._timer = self._loop.call_later(_TICK_S, self._tick)
+        self._silent_ticks += 1
+        if self._answered and self._silent_ticks >= _DEAD_AFTER_TICKS:
+            self.close("it stopped answering", "Check that the node and its network are up.")
+        elif self._silent_ticks >= _BOOT_TICKS:
+            self.close(
+                "the login never reached our agent", "Look for a login script that waits or starts a shell."
+            )
+        elif not self._ready.is_set():
+            self._pipe.write(b"\n")  # for a login script that reads a line
+        elif self._answered and self._silent_ticks >= _PING_AFTER_TICKS:
+            self._pipe.write(framing.encode({"id": 0, "op": "ping"}))

@@ -1,0 +1,73 @@
+"""The agents of many nodes, and asking them all at once."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from clusterconsole.errors import NodeError, UnreachableError
+from clusterconsole.remote.agent import Agent
+from clusterconsole.remote.credentials import Credentials
+from clusterconsole.remote.dialer import Dialer
+from clusterconsole.spec.node import Node
+
+Answer = TypeVar("Answer")
+
+
+@dataclass
+class Answers(Generic[Answer]):
+    """By node name, in the order asked."""
+
+    values: dict[str, Answer]
+    errors: dict[str, NodeError]
+
+
+class Cluster:
+    def __init__(
+        self, nodes: Iterable[Node], ssh_config: Path | None = None, credentials: Credentials | None = None
+    ) -> None:
+        self.ssh_config = ssh_config
+        self.credentials = credentials or Credentials()
+        self._dialer = Dialer(ssh_config, self.credentials)
+        self.agents = {node.name: Agent(node, self._dialer) for node in nodes}
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [agent.node for agent in self.agents.values()]
+
+    async def each(
+        self,
+        work: Callable[[Agent], Awaitable[Answer]],
+        names: Iterable[str] | None = None,
+        seconds: float | None = None,
+    ) -> Answers[Answer]:
+        """Do `work` on the named nodes, or on all, at once. One node's failure never touches another's answer."""
+
+        async def attempt(agent: Agent) -> Answer | NodeError:
+            try:
+                return await (work(agent) if seconds is None else asyncio.wait_for(work(agent), seconds))
+            except NodeError as error:
+                return error
+            except asyncio.TimeoutError:
+                return UnreachableError(f"no answer in {seconds:g} s")
+
+        agents = list(self.agents.values()) if names is None else [self.agents[name] for name in names]
+        answers: Answers[Answer] = Answers({}, {})
+        for agent, result in zip(agents, await asyncio.gather(*map(attempt, agents)), strict=True):
+            if isinstance(result, NodeError):
+                answers.errors[agent.name] = result
+            else:
+                answers.values[agent.name] = result
+        return answers
+
+    async def close(self) -> None:
+        for agent in self.agents.values():
+            agent.close()
+        await self._dialer.close()
+
+    async def __aenter__(self) -> "Cluster":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

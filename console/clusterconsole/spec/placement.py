@@ -1,0 +1,32 @@
+"""Where a step runs: what preflight found and chose. Runs store these models: add fields, rename none."""
+
+from msgspec import Struct
+
+from clusterconsole.spec.words import Word
+
+RAY_BLOCK_PORTS = 500
+
+
+class Seat(Struct, frozen=True, omit_defaults=True):
+    """One node's part. In a dry run, what only the node knows is None."""
+
+    node: str
+    ranks: int | None
+    kind: str | None = None  # of its cards: nvidia, ascend, amd or cpu
+    cards: tuple[int, ...] = ()  # to claim and make visible; none with `cards: none`
+    nic: str | None = None
+    nic_is_prefix: bool = False  # of another interface's name, which NCCL would then take too
+    address: str | None = None
+    ray_port: int | None = None  # the first of its block
+    hccl_port: int | None = None  # the first of its range, where the default range is in use
+    ports: tuple[int, ...] = ()  # to claim: the master port and the first of each block
+
+
+class Placement(Struct, frozen=True, omit_defaults=True):
+    seats: tuple[Seat, ...]  # the first is the master
+    master_port: int | None
+    extra_args: tuple[Word, ...] = ()  # of the optional paths that every node has
+
+    @property
+    def names(self) -> list[str]:
+        return [seat.node for seat in self.seats]
