@@ -1,0 +1,1 @@
+"""Reaching whatever `ssh NAME` reaches: with asyncssh where it can, else through the system's ssh."""

@@ -1,0 +1,189 @@
+"""The user's keys, from files and ssh-agent: loaded once, and unlocked only when a server wants one."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+from clusterconsole.remote.ssh.known_hosts import file_version
+from clusterconsole.remote.ssh.library import asyncssh
+from clusterconsole.remote.ssh.pacing import Attempt, Shared
+from clusterconsole.remote.ssh.questions import Questions
+from clusterconsole.remote.ssh.target import Target
+
+_DEFAULT_FILES = [f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ecdsa_sk", "ed25519", "ed25519_sk")]
+_AGENT_RSA_FLAGS = {b"rsa-sha2-256": 2, b"rsa-sha2-512": 4}
+_AGENT_LIST_TIMEOUT = 2.0
+_AGENT_LIST_LIFE = 5.0
+_AGENT_SIGN_TIMEOUT = 60.0  # it may be waiting for a touch or a click
+_UNREADABLE = (OSError, ValueError)
+
+Signer = Callable[[bytes, bytes], Awaitable[bytes]]  # data, algorithm -> signature
+
+
+class Offer(asyncssh.SSHKeyPair):
+    """A public key or certificate to show to one server. `sign` raises ValueError to pass on to the next."""
+
+    def __init__(self, public_data: bytes, sign: Signer) -> None:
+        algorithm = public_data[4 : 4 + int.from_bytes(public_data[:4], "big")]
+        plain = algorithm.replace(b"-cert-v01", b"")
+        plain = plain if plain.startswith(b"sk-") else plain.removesuffix(b"@openssh.com")
+        signatures = (*_AGENT_RSA_FLAGS, plain) if plain == b"ssh-rsa" else (plain,)
+        super().__init__(algorithm, plain, signatures, signatures, public_data, None)
+        self._is_certificate = algorithm != plain
+        self._sign = sign
+
+    def set_sig_algorithm(self, sig_algorithm: bytes) -> None:
+        self.sig_algorithm = sig_algorithm
+        if not self._is_certificate:
+            self.algorithm = sig_algorithm
+
+    async def sign_async(self, data: bytes) -> bytes:
+        return await self._sign(data, self.sig_algorithm)
+
+
+class KeyFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.version = file_version(path)
+        self.private: asyncssh.SSHKey | None = None
+        self.locked = False
+        self._unlocking = asyncio.Lock()
+        self._wrong: set[str] = set()
+        try:
+            self.private = self._read(None)
+        except _UNREADABLE as error:
+            self.locked = "passphrase" in str(error).lower()
+        self.public = self.private.public_data if self.private else _public_half(path)
+
+    @property
+    def needs_hardware(self) -> bool:
+        return self.public is not None and self.public[4:].startswith(b"sk-")
+
+    async def unlock(self, questions: Questions) -> None:
+        async with self._unlocking:
+            while self.private is None and (passphrase := await questions.passphrase(self.path)):
+                if passphrase not in self._wrong:
+                    try:
+                        self.private = await asyncio.to_thread(self._read, passphrase)
+                    except _UNREADABLE:
+                        self._wrong.add(passphrase)
+            if self.private:
+                self.public = self.private.public_data
+                questions.unlocked(self.path)
+
+    async def sign(self, questions: Questions, attempt: Attempt, data: bytes, algorithm: bytes) -> bytes:
+        if self.private is None:
+            with attempt.paused():
+                await self.unlock(questions)
+        if self.private is None:
+            raise ValueError("the key stays locked")
+        if self.private.algorithm == b"ssh-rsa":  # milliseconds, where the others take microseconds
+            return await asyncio.to_thread(self.private.sign, data, algorithm)
+        return self.private.sign(data, algorithm)
+
+    def _read(self, passphrase: str | None) -> asyncssh.SSHKey:
+        # Validating the user's own RSA key would take up to half a second.
+        return asyncssh.read_private_key(self.path, passphrase, unsafe_skip_rsa_key_validation=True)
+
+
+class Agent:
+    """One connection to an ssh-agent. An agent that is gone or hung has no keys."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._client = asyncssh.SSHAgentClient(path)
+        self._listing: Shared[None, tuple[float, list[bytes]]] = Shared()
+
+    async def keys(self) -> list[bytes]:
+        return (await self._listing.get(None, self._list, stale=lambda listing: listing[0] < monotonic()))[1]
+
+    async def sign(self, key: bytes, attempt: Attempt, data: bytes, algorithm: bytes) -> bytes:
+        # A request given up half way would leave its reply for the next one, so it runs to its end.
+        request = asyncio.ensure_future(self._client.sign(key, data, _AGENT_RSA_FLAGS.get(algorithm, 0)))
+        request.add_done_callback(lambda done: done.cancelled() or done.exception())
+        with attempt.paused():
+            await asyncio.wait([request], timeout=_AGENT_SIGN_TIMEOUT)
+        if not request.done():
+            raise ValueError("ssh-agent does not answer")
+        return request.result()
+
+    def close(self) -> None:
+        self._listing.close()
+        self._client.close()
+
+    async def _list(self) -> tuple[float, list[bytes]]:
+        client = asyncssh.SSHAgentClient(self._path)
+        keys: Sequence[asyncssh.SSHKeyPair] = []
+        try:
+            with suppress(ValueError, asyncio.TimeoutError):
+                keys = await asyncio.wait_for(client.get_keys(), _AGENT_LIST_TIMEOUT)
+        finally:
+            client.close()
+        return monotonic() + _AGENT_LIST_LIFE, [key.public_data for key in keys]
+
+
+class Keys:
+    def __init__(self) -> None:
+        self._files: dict[Path, KeyFile] = {}
+        self._agents: dict[str, Agent] = {}
+        self._certificates: dict[tuple[Path, object], asyncssh.SSHCertificate] = {}
+
+    def files(self, target: Target) -> list[KeyFile]:
+        files = []
+        for path in target.paths("identityfile", *_DEFAULT_FILES):
+            if version := file_version(path):
+                if path not in self._files or self._files[path].version != version:
+                    self._files[path] = KeyFile(path)
+                files.append(self._files[path])
+        return files
+
+    async def offers(self, target: Target, questions: Questions, attempt: Attempt) -> list[Offer]:
+        """In ssh's order: named keys that the agent holds, the agent's others, then the files."""
+        files = self.files(target)
+        signers: dict[bytes, Signer] = {}
+        if path := agent_path(target):
+            agent = self._agents.get(path) or self._agents.setdefault(path, Agent(path))
+            with attempt.paused():
+                held = await agent.keys()
+            named = [file.public for file in files if file.public and file.public in held]
+            for key in named if target.choice("identitiesonly", "no") == "yes" else named + held:
+                signers[key] = partial(agent.sign, key, attempt)
+        for file in files:
+            if file.public and (file.private or file.locked) and not file.needs_hardware:
+                signers.setdefault(file.public, partial(file.sign, questions, attempt))
+        paths = target.paths("certificatefile") or [Path(f"{file.path}-cert.pub") for file in files]
+        certified = {
+            certificate.public_data: signers[certificate.key.public_data]
+            for certificate in map(self._certificate, paths)
+            if certificate and certificate.key.public_data in signers
+        }
+        return [Offer(key, sign) for key, sign in (certified | signers).items()]
+
+    def close(self) -> None:
+        for agent in self._agents.values():
+            agent.close()
+
+    def _certificate(self, path: Path) -> asyncssh.SSHCertificate | None:
+        identity = path, file_version(path)
+        if identity[1] and identity not in self._certificates:
+            with suppress(*_UNREADABLE):
+                self._certificates[identity] = asyncssh.read_certificate(path)
+        return self._certificates.get(identity)
+
+
+def agent_path(target: Target) -> str | None:
+    word = target.options.get("identityagent", ["SSH_AUTH_SOCK"])[0]
+    if word == "SSH_AUTH_SOCK" or (word.startswith("$") and not word.startswith("${")):
+        return os.environ.get(word.removeprefix("$"))
+    return None if word.lower() == "none" else str(target.path(word))
+
+
+def _public_half(path: Path) -> bytes | None:
+    for candidate in (path, Path(f"{path}.pub")):
+        with suppress(*_UNREADABLE):
+            return asyncssh.read_public_key(candidate).public_data
+    return None

@@ -1,0 +1,72 @@
+"""The passwords, codes and passphrases of one login."""
+
+import re
+from collections import defaultdict
+
+from clusterconsole.remote.credentials import Credentials
+from clusterconsole.remote.ssh.target import Target
+from clusterconsole.text import one_line
+
+_TRIES = 3
+_PASSWORD = re.compile(r"password|密码", re.IGNORECASE)
+_NOT_THE_USUAL = re.compile(r"one.time|\botp\b|\bnew\b", re.IGNORECASE)
+
+
+class Questions:
+    def __init__(self, credentials: Credentials, target: Target) -> None:
+        self._credentials = credentials
+        self._target = target
+        self._given: dict[str, list[str]] = defaultdict(list)
+        # A jump host is often someone else's machine: it and the nodes never see each other's password.
+        self._account = f"{target.user}@{target.host}" if target.is_jump else target.user
+        self._password_topic = f"password of {self._account}"
+        self.unanswered: str | None = None
+
+    @property
+    def answered(self) -> bool:
+        return any(self._given.values())
+
+    async def password(self) -> str | None:
+        question = f"Password for {self._target.user}@{self._target.name}:"
+        return await self._ask(self._password_topic, question, "a password")
+
+    async def challenge(self, prompt: str) -> str | None:
+        """A keyboard-interactive question, in the server's words."""
+        if _PASSWORD.search(prompt) and not _NOT_THE_USUAL.search(prompt):
+            return await self.password()
+        prompt = one_line(prompt, 200)
+        question = f"{self._target.user}@{self._target.name} asks: {prompt}"
+        return await self._ask(f"answer of {self._account} to {prompt}", question, f"an answer to {prompt!r}")
+
+    async def passphrase(self, path: object) -> str | None:
+        return await self._ask(
+            f"passphrase of {path}", f"Passphrase for {path}:", f"the passphrase of {path}"
+        )
+
+    def logged_in(self) -> None:
+        if given := self._given[self._password_topic]:
+            self._credentials.accepted(self._password_topic, self._target.endpoint, given[-1])
+
+    def explain_refusal(self) -> tuple[str, str | None] | None:
+        """The cause and the fix, if the questions account for a refused login."""
+        if given := [topic for topic, answers in self._given.items() if answers]:
+            return f"the {given[-1]} was not accepted", "Check it and the user name, then try again."
+        if self.unanswered:
+            fix = "Run this at a terminal and answer, or use a key that is loaded in ssh-agent (ssh-add)."
+            return f"it needs {self.unanswered}, and none was given", fix
+        return None
+
+    async def _ask(self, topic: str, question: str, what: str) -> str | None:
+        given = self._given[topic]
+        if len(given) >= _TRIES or self._target.choice("batchmode", "no") == "yes":
+            return None
+        answer = await self._credentials.secret(topic, question, given, self._target.endpoint)
+        if answer is None:
+            self.unanswered = self.unanswered or what
+        else:
+            given.append(answer)
+        return answer
+
+    def unlocked(self, path: object) -> None:
+        """The passphrase was right, so it is not to blame for a refusal."""
+        self._given.pop(f"passphrase of {path}", None)

@@ -1,0 +1,75 @@
+"""A pipe to a command, on an asyncssh connection of its own."""
+
+import functools
+import os
+
+from clusterconsole.remote.pipe import Receiver
+from clusterconsole.remote.ssh.config import matches
+from clusterconsole.remote.ssh.library import asyncssh
+from clusterconsole.remote.ssh.target import Target
+from clusterconsole.remote.ssh.wire import PACKET, WINDOW
+from clusterconsole.text import one_line
+
+
+class SessionPipe(asyncssh.SSHClientSession[bytes]):
+    def __init__(self, connection: asyncssh.SSHClientConnection, receiver: Receiver) -> None:
+        self._connection = connection
+        self._receiver = receiver
+        self._started = False
+        self._closed_by_us = False
+
+    async def start(self, target: Target, command: str) -> None:
+        await self._connection.create_session(
+            lambda: self,
+            command,
+            env=_environment(target),
+            request_pty=False,
+            encoding=None,
+            window=WINDOW,
+            max_pktsize=PACKET,
+        )
+
+    def write(self, data: bytes) -> None:
+        if not self._channel.is_closing():
+            self._channel.write(data)
+
+    def close(self) -> None:
+        self._closed_by_us = True
+        self._connection.abort()
+
+    def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
+        self._channel = chan
+
+    def session_started(self) -> None:
+        self._started = True
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        if datatype is None:
+            self._receiver.output_received(data)
+        else:
+            self._receiver.error_output_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.abort()
+        if self._started:
+            lost = exc is not None and not self._closed_by_us
+            self._receiver.pipe_closed(_describe_loss(exc) if lost else None)
+
+
+def _describe_loss(error: Exception | None) -> str:
+    detail = one_line(getattr(error, "strerror", None) or str(error)).lower()
+    return "the SSH connection was lost" + ("" if detail == "connection lost" else f": {detail}")
+
+
+def _environment(target: Target) -> dict[bytes, bytes]:
+    env = {}
+    if patterns := target.options.get("sendenv"):
+        patterns = [f"!{word[1:]}" if word.startswith("-") else word for word in patterns]
+        env = {name: os.environ[name] for name in _sent_names(tuple(patterns)) if name in os.environ}
+    env.update(word.partition("=")[::2] for word in target.options.get("setenv", ()))
+    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
+
+@functools.cache
+def _sent_names(patterns: tuple[str, ...]) -> list[str]:
+    return [name for name in os.environ if matches(name, patterns)]

@@ -1,0 +1,202 @@
+"""Connections made by the system's ssh, for ControlMaster and whatever else asyncssh cannot do."""
+
+import asyncio
+import os
+import re
+from contextlib import AsyncExitStack
+from functools import partial
+
+from clusterconsole.errors import UnreachableError
+from clusterconsole.remote.credentials import Credentials
+from clusterconsole.remote.pipe import Pipe, Receiver
+from clusterconsole.remote.ssh import failures
+from clusterconsole.remote.ssh.admission import Admission
+from clusterconsole.remote.ssh.askpass import Askpass
+from clusterconsole.remote.ssh.pacing import Attempt
+from clusterconsole.remote.ssh.process import Processes, ProcessPipe
+from clusterconsole.remote.ssh.questions import Questions
+from clusterconsole.remote.ssh.target import Target
+from clusterconsole.remote.ssh.targets import Targets
+from clusterconsole.remote.ssh.trust import Trust
+from clusterconsole.text import one_line
+
+_OPTIONS = (
+    "ClearAllForwardings=yes",
+    "PermitLocalCommand=no",
+    "RemoteCommand=none",
+    "LogLevel=DEBUG1",  # the only sign that the login is done, when the command is silent
+)
+_OVERRULED = {"sessiontype": "default", "stdinnull": "no", "forkafterauthentication": "no"}  # OpenSSH 8.7+
+_STARTED = re.compile(rb"^debug1: (Sending command|mux_client_request_session: master session id).*\n", re.M)
+_CHATTER = re.compile(rb"(debug\d: |Authenticated to |Transferred: |Bytes per second: ).*\r\n")
+_CHANGED = b"REMOTE HOST IDENTIFICATION HAS CHANGED"
+_KEPT = 32 << 10
+_SSH_FAILED = 255
+
+
+class SshPipe:
+    """Stands between ssh and the receiver, to tell ssh's own words from the command's."""
+
+    def __init__(self, receiver: Receiver, attempt: Attempt) -> None:
+        self._receiver = receiver
+        self._attempt = attempt
+        self.running = False
+        self._closed_by_us = False
+        self.process: ProcessPipe | None = None
+        self.settled = asyncio.Event()
+        self.log = b""
+
+    def write(self, data: bytes) -> None:
+        if self.process:
+            self.process.write(data)
+
+    def close(self) -> None:
+        self._closed_by_us = True
+        if self.process:
+            self.process.hang_up()
+
+    def output_received(self, data: bytes) -> None:
+        if self.running or not self.settled.is_set():
+            self._start()
+            self._receiver.output_received(data)
+
+    def error_output_received(self, data: bytes) -> None:
+        self._attempt.heard()
+        self.log = (self.log + data)[-_KEPT:]
+        if not self.settled.is_set():
+            if _CHANGED in self.log:  # StrictHostKeyChecking=no would go on
+                self.close()
+            elif started := _STARTED.search(self.log):
+                self._start()
+                data = self.log = self.log[started.end() :]
+        if self.running and (data := _CHATTER.sub(b"", data)):
+            self._receiver.error_output_received(data)
+
+    def pipe_closed(self, reason: str | None) -> None:
+        self.settled.set()
+        if self.running:
+            exited = self.process.exited if self.process else None
+            lost = not self._closed_by_us and exited and exited.done() and exited.result() == _SSH_FAILED
+            self._receiver.pipe_closed("the SSH connection was lost" if lost else None)
+
+    def _start(self) -> None:
+        self.running = True
+        self.settled.set()
+
+
+class SystemSsh:
+    def __init__(
+        self,
+        credentials: Credentials,
+        trust: Trust,
+        admission: Admission,
+        processes: Processes,
+        targets: Targets,
+    ) -> None:
+        self._credentials = credentials
+        self._trust = trust
+        self._admission = admission
+        self._processes = processes
+        self._targets = targets
+        self._askpass = Askpass()
+
+    async def open(self, target: Target, command: str, receiver: Receiver, because: str) -> Pipe:
+        argv = self._targets.ssh_command(target.name, target.given, *self._flags(target), because=because)
+        return await self._admission.retrying(partial(self._try, target, [*argv, command], receiver))
+
+    def close(self) -> None:
+        self._askpass.close()
+
+    @property
+    def _can_answer(self) -> bool:
+        return bool(self._credentials.prompter or self._credentials.answers)
+
+    def _flags(self, target: Target) -> list[str]:
+        options = [
+            *_OPTIONS,
+            *(f"{name}={value}" for name, value in _OVERRULED.items() if name in target.options),
+        ]
+        if not self._can_answer:
+            options.append("BatchMode=yes")
+        if target.choice("controlpersist", "no") == "no":
+            options.append("ControlMaster=no")  # the user's own sessions must not end with ours
+        elif target.choice("serveraliveinterval", "0") == "0":
+            options.append("ServerAliveInterval=5")  # or a master on a dead link blocks every later login
+        return ["-T", "-x", *(word for option in options for word in ("-o", option))]
+
+    async def _try(self, target: Target, argv: list[str], receiver: Receiver) -> Pipe:
+        attempt = Attempt(target.timeout)
+        pipe = SshPipe(receiver, attempt)
+        questions = {hop.route: Questions(self._credentials, hop) for hop in target.hops}
+
+        async def answer(prompt: str) -> str | None:
+            with attempt.paused():
+                reply = await self._answer(target, questions, prompt)
+            if reply is None and "passphrase" not in prompt:
+                pipe.log += (
+                    b"Permission denied\n"
+                    if "fingerprint" not in prompt
+                    else b"Host key verification failed\n"
+                )
+                pipe.close()  # ssh would send an empty password, which counts towards a lock-out
+            return reply
+
+        async def log_in() -> None:
+            env = {**os.environ, "SSH_ASKPASS_REQUIRE": "never", "DISPLAY": ""}
+            if self._can_answer:
+                env |= await stack.enter_async_context(self._askpass.answering(answer))
+            pipe.process = await self._processes.start(argv, pipe, env=env)
+            await pipe.settled.wait()
+
+        async with AsyncExitStack() as stack:
+            if target.jump:  # each ssh logs in to the jump host by itself
+                await stack.enter_async_context(self._admission.turn_at(target.hops[0]))
+            try:
+                await self._admission.run(target, attempt, log_in)
+            except BaseException as error:
+                pipe.close()
+                if isinstance(error, TimeoutError):
+                    raise failures.timed_out(target, answered=b"Remote protocol" in pipe.log) from None
+                raise
+        if not pipe.running:
+            raise self._explain(target, questions[target.route], pipe.log)
+        for asked in questions.values():
+            asked.logged_in()
+        return pipe
+
+    async def _answer(self, target: Target, questions: dict[str, Questions], prompt: str) -> str | None:
+        if found := re.search(r"authenticity of host '(\S+?)[ '].*?(SHA256:[\w+/]+)", prompt, re.S):
+            return "yes" if await self._trust.confirm(found[1], found[2]) else None
+        if found := re.match(r"Enter passphrase for (?:key )?'(.*)'", prompt):
+            return await questions[target.route].passphrase(found[1])
+        # ssh says who asks, as "user@host's password:" or "(user@host) Question".
+        found = re.match(r"(?:\((\S+)\) |(\S+)'s )?(.*)", prompt, re.S)
+        asker, question = (found[1] or found[2], found[3]) if found else (None, prompt)
+        hops = (hop for hop in target.hops if asker == f"{hop.user}@{hop.word('hostkeyalias') or hop.host}")
+        return await questions[next(hops, target).route].challenge(question)
+
+    def _explain(self, target: Target, questions: Questions, log: bytes) -> UnreachableError:
+        said = _CHATTER.sub(b"", log).decode(errors="replace")
+        fingerprints = re.findall(
+            r"(?:host key: \S+ |host is\s+)(SHA256:[\w+/]+)", log.decode(errors="replace")
+        )
+        fingerprint = fingerprints[-1] if fingerprints else "of a jump host"
+        if _CHANGED in log:
+            path = re.search(r"Offending \S+ key in (.*):\d+", said)
+            name = self._trust.of(target).name
+            return failures.changed_key(target, fingerprint, name, path[1] if path else "~/.ssh/known_hosts")
+        if "REVOKED" in said or "revoked" in said:
+            return failures.revoked_key(target)
+        if "Host key verification failed" in said:
+            return failures.unknown_key(target, fingerprint)
+        if "Permission denied" in said or "Too many authentication failures" in said:
+            return failures.denied(target, *questions.explain_refusal() or (said.strip().splitlines()[-1],))
+        if f"Could not resolve hostname {target.host}:" in said:
+            return failures.unknown_name(target)
+        if found := re.search(
+            r"(?:ssh: connect to host .* port \d+|open failed: connect failed): (.*)", said
+        ):
+            return failures.cannot_connect(target, found[1])
+        if re.search(r"Connection (closed|reset) by", said):
+            return failures.dropped(target)
+        return failures.cannot_connect(target, one_line(said[-300:]) or "ssh gave no reason")

@@ -1,0 +1,113 @@
+"""From a node of the inventory to its Target, jump hosts included."""
+
+import asyncio
+import os
+import pwd
+import re
+import shutil
+from functools import cached_property
+from pathlib import Path
+
+from clusterconsole.errors import LoginError
+from clusterconsole.remote.ssh.config import Options, SshConfig, Undecided
+from clusterconsole.remote.ssh.pacing import Shared
+from clusterconsole.remote.ssh.process import run_briefly
+from clusterconsole.remote.ssh.target import Target
+from clusterconsole.spec.node import Node
+from clusterconsole.text import one_line
+
+_HOP = re.compile(
+    r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?"
+)
+_SHELL_SYNTAX = re.compile(r"""^-|[\s\x00-\x1f'"`$\\;&<>|(){}]""")
+_UNQUOTED = ("identityfile", "certificatefile", "identityagent", "proxycommand", "setenv", "user")
+_FLAGS = {"user": "-l", "port": "-p", "identityfile": "-i", "proxyjump": "-J"}
+_MAX_HOPS = 8
+
+
+class Targets:
+    def __init__(self, config_path: Path | None) -> None:
+        self._path = config_path
+        self._config = SshConfig(config_path)
+        self._evaluated: Shared[tuple[str, ...], Options] = Shared()
+        self._evaluating = asyncio.Semaphore(16)
+
+    @cached_property
+    def ssh(self) -> str | None:
+        return shutil.which("ssh")
+
+    async def of(self, node: Node) -> Target:
+        given = {
+            "hostname": node.address and node.address.replace("%", "%%"),
+            "port": node.port,
+            "user": node.user,
+            "identityfile": node.identity_file,
+            "proxyjump": node.jump,
+        }
+        return await self._target(node.name, given, depth=0)
+
+    def ssh_command(self, name: str, given: Options, *flags: str, because: str) -> list[str]:
+        if self.ssh is None:
+            message = f"{because} needs the ssh program, which is not installed here"
+            raise LoginError(message, "Install the OpenSSH client, or name a simpler config with -F.")
+        command = [self.ssh, *self._config_flags, *flags]
+        for keyword, (word,) in given.items():
+            command += [_FLAGS[keyword], word] if keyword in _FLAGS else ["-o", f"{keyword}={word}"]
+        return [*command, "--", name]
+
+    def close(self) -> None:
+        self._evaluated.close()
+
+    @cached_property
+    def _config_flags(self) -> list[str]:
+        if self._path:
+            return ["-F", str(self._path)]
+        # ssh ignores $HOME, and must read the file that we read.
+        config = Path.home() / ".ssh/config"
+        try:
+            moved = Path(pwd.getpwuid(os.getuid()).pw_dir) != Path.home()
+        except KeyError:
+            moved = True
+        return ["-F", str(config)] if moved and os.access(config, os.R_OK) else []
+
+    async def _target(self, name: str, settings: dict[str, str | int | None], depth: int) -> Target:
+        if depth > _MAX_HOPS:
+            fix = f"Give {name} `ProxyJump none` at the top of the ssh config."
+            raise LoginError("the jump hosts lead round in a circle", fix)
+        # These end up in a ProxyCommand's shell, so OpenSSH refuses them too.
+        for word in (name, settings.get("hostname"), str(settings.get("user") or "").replace("\\", "")):
+            if _SHELL_SYNTAX.search(str(word or "")):
+                message = f"{one_line(str(word))!r} is not a valid host or user name"
+                raise LoginError(message, "Correct it in the inventory.")
+        given = {keyword: [str(value)] for keyword, value in settings.items() if value}
+        try:
+            options = self._config.options(name, given)
+        except Undecided as construct:
+            command = self.ssh_command(name, given, "-G", because=f"{construct} in the ssh config")
+            options = await self._evaluated.get(tuple(command), lambda: self._ask_ssh(command))
+        jumps = options.get("proxyjump", ["none"])[0]
+        jump = None if jumps.lower() == "none" else await self._last_hop(jumps, depth + 1)
+        return Target(name, given, options, jump, is_jump=depth > 0)
+
+    async def _last_hop(self, jumps: str, depth: int) -> Target:
+        earlier, _, last = jumps.rpartition(",")
+        if not (hop := _HOP.fullmatch(last)):
+            message = f"{one_line(last)!r} is not a valid jump host"
+            raise LoginError(message, "Write it as [user@]host[:port].")
+        settings = {"user": hop["user"], "port": hop["port"], "proxyjump": earlier}
+        return await self._target(hop["bracketed"] or hop["host"], settings, depth)
+
+    async def _ask_ssh(self, command: list[str]) -> Options:
+        async with self._evaluating:
+            status, output, errors = await run_briefly(command)
+        if status != 0:
+            cause = one_line(errors) or "it did not finish"
+            raise LoginError(f"ssh cannot evaluate its config: {cause}", "Correct the ssh config.")
+        options: Options = {}
+        for text in output.splitlines():
+            keyword, _, value = text.partition(" ")
+            if keyword in _UNQUOTED:
+                options.setdefault(keyword, []).append(value)
+            elif value:
+                options.setdefault(keyword, []).extend(value.split())
+        return options

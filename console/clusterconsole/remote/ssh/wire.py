@@ -1,0 +1,194 @@
+"""What carries an asyncssh connection: a socket, a ProxyCommand or a jump host's channel."""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from clusterconsole.remote.ssh.library import asyncssh
+from clusterconsole.remote.ssh.pacing import Attempt, Steps
+from clusterconsole.remote.ssh.process import Processes, ProcessPipe
+from clusterconsole.remote.ssh.target import Target
+
+WINDOW = 8 << 20
+PACKET = 128 << 10
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+_TRY_NEXT_ADDRESS = 0.3
+
+
+class Wire(asyncio.Protocol, asyncssh.SSHTCPSession[bytes]):
+    """asyncssh's `tunnel`. Until the login is done, it winds the clock and hands data over in turns."""
+
+    def __init__(
+        self,
+        target: Target,
+        jump: asyncssh.SSHClientConnection | None,
+        attempt: Attempt,
+        steps: Steps,
+        processes: Processes,
+    ) -> None:
+        self._target = target
+        self._jump = jump
+        self._attempt = attempt
+        self._steps = steps
+        self._processes = processes
+        self._queued = 0
+        self._transport: Any = None
+        self._cut = False
+        self.logging_in = True
+        self.answered = False
+        self.proxy_errors = b""
+
+    async def create_connection(self, factory: Callable[[], Any], host: str, port: int) -> tuple[None, Any]:
+        self._connection = factory()
+        if self._jump:
+            opening = self._jump.create_connection(
+                lambda: self, host, port, window=WINDOW, max_pktsize=PACKET
+            )
+            task = asyncio.ensure_future(opening)  # a channel that opens too late must still be closed
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.shield(task)
+        elif command := self._target.word("proxycommand"):
+            shell = [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {self._target.expand(command)}"]
+            proxy = _Proxy(self)
+            proxy.attach(await self._processes.start(shell, proxy))
+        else:
+            await asyncio.get_running_loop().create_connection(
+                lambda: self, sock=await _connect(self._target)
+            )
+        return None, self._connection
+
+    def cut(self) -> None:
+        self._cut = True
+        if self._transport:
+            self._transport.abort()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        if self._cut:
+            transport.abort()
+        else:
+            self._connection.connection_made(transport)
+
+    def data_received(self, data: bytes, datatype: int | None = None) -> None:
+        if self.logging_in or self._queued:
+            self.answered = True
+            self._attempt.heard()
+            self._queue(partial(self._connection.data_received, data))
+        else:
+            self._connection.data_received(data)
+
+    def eof_received(self) -> bool:
+        self.connection_lost(None)
+        return False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._queue(partial(self._connection.connection_lost, exc))
+
+    def _queue(self, deliver: Callable[[], None]) -> None:
+        def step() -> None:
+            self._queued -= 1
+            self._attempt.heard()
+            deliver()
+
+        self._queued += 1
+        self._steps.add(step)
+
+
+class _Proxy:
+    """A ProxyCommand's pipes, as a transport."""
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._early: list[Callable[[], None]] | None = []
+
+    def attach(self, pipe: ProcessPipe) -> None:
+        self._pipe = pipe
+        self._wire.connection_made(self)
+        early, self._early = self._early, None
+        for event in early or ():
+            event()
+
+    def get_extra_info(self, name: str, default: object = None) -> object:
+        return default
+
+    def write(self, data: bytes) -> None:
+        self._pipe.write(data)
+
+    def abort(self) -> None:
+        self._pipe.hang_up()
+
+    def output_received(self, data: bytes) -> None:
+        self._pass_on(partial(self._wire.data_received, data))
+
+    def error_output_received(self, data: bytes) -> None:
+        self._wire.proxy_errors = (self._wire.proxy_errors + data)[-1000:]
+
+    def pipe_closed(self, reason: str | None) -> None:
+        self._pass_on(partial(self._wire.connection_lost, None))
+
+    def _pass_on(self, event: Callable[[], None]) -> None:
+        if self._early is None:
+            event()
+        else:
+            self._early.append(event)
+
+
+async def _connect(target: Target) -> socket.socket:
+    """The first of the host's addresses to answer; a dead one delays the next only briefly."""
+    addresses = await _resolve(target)
+    if len(addresses) == 1:
+        return await _connect_to(target, *addresses[0])
+    waiting: set[asyncio.Task[socket.socket]] = set()
+    try:
+        while True:
+            if addresses:
+                waiting.add(asyncio.ensure_future(_connect_to(target, *addresses.pop(0))))
+            patience = _TRY_NEXT_ADDRESS if addresses else None
+            done, waiting = await asyncio.wait(waiting, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            if sockets := [task.result() for task in done if not task.exception()]:
+                for spare in sockets[1:]:
+                    spare.close()
+                return sockets[0]
+            if not (waiting or addresses):
+                return done.pop().result()
+    finally:
+        for task in waiting:
+            task.cancel()
+
+
+async def _connect_to(target: Target, family: int, address: Any) -> socket.socket:
+    sock = socket.socket(family, socket.SOCK_STREAM)
+    try:
+        sock.setblocking(False)
+        if source := target.word("bindaddress"):
+            sock.bind((source, 0))
+        await asyncio.get_running_loop().sock_connect(sock, address)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+async def _resolve(target: Target) -> list[tuple[int, Any]]:
+    """A name gets a thread of its own: in a pool, look-ups that hang would block the rest, and our exit."""
+    family = _FAMILIES.get(target.choice("addressfamily", "any"), socket.AF_UNSPEC)
+    look_up = partial(socket.getaddrinfo, target.host.encode(), target.port, family, socket.SOCK_STREAM)
+    with suppress(socket.gaierror):
+        return [(found[0], found[4]) for found in look_up(flags=socket.AI_NUMERICHOST)]
+    result: Future[list[tuple[int, Any]]] = Future()
+
+    def work() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result([(found[0], found[4]) for found in look_up()])
+            except OSError as error:
+                result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(result)
