@@ -45,13 +45,9 @@ def _stack(session: Session, pid: int) -> list[str]:
     spy = shutil.which("py-spy", path=processes.environment(pid).get("PATH")) or shutil.which("py-spy")
     if not spy:
         return []
-    dump = run_bounded(session, [spy, "dump", "--nonblocking", "--pid", str(pid)], 5).output.decode(
-        errors="replace"
-    )
+    dump = run_bounded(session, [spy, "dump", "--nonblocking", "--pid", str(pid)], 5).output.decode(errors="replace")
     threads = dump.split("\nThread ")[1:]
-    main = next(
-        (thread for thread in threads if "MainThread" in thread.partition("\n")[0]), "".join(threads[:1])
-    )
+    main = next((thread for thread in threads if "MainThread" in thread.partition("\n")[0]), "".join(threads[:1]))
     return [line.strip() for line in main.splitlines()[1:41] if line.strip()]
 
 
@@ -66,9 +62,7 @@ def observe(session: Session, run: str, key: str) -> Json:
         for process in everything
         if process.pid in before
     }
-    workers = [
-        process for process in everything if "compile_worker" in " ".join(processes.command_line(process.pid))
-    ]
+    workers = [process for process in everything if "compile_worker" in " ".join(processes.command_line(process.pid))]
 
     def describe(name: str, member: dict[str, Any]) -> dict[str, Any] | None:
         process = processes.alive(member.get("process"))

@@ -80,9 +80,7 @@ def descriptors(run: str) -> list[int]:
 @operation
 def take(session: Session, run: str, kind: str, cards: list[int], ports: list[int]) -> Json:
     """Hold exactly these for the run, or change nothing and return the run that is in the way."""
-    wanted = [card_resource(session, kind, index) for index in cards] + [
-        port_resource(port) for port in ports
-    ]
+    wanted = [card_resource(session, kind, index) for index in cards] + [port_resource(port) for port in ports]
     if not wanted:
         return release(session, run)
     try:

@@ -42,9 +42,7 @@ def compare(session: Session, root: str, entries: list[dict[str, Any]]) -> Json:
             if not stat.S_ISLNK(found.st_mode) or os.readlink(target) != entry["link"]:
                 differing[entry["path"]] = None
         elif (
-            not stat.S_ISREG(found.st_mode)
-            or found.st_size != entry["size"]
-            or (found.st_mode ^ entry["mode"]) & 0o100
+            not stat.S_ISREG(found.st_mode) or found.st_size != entry["size"] or (found.st_mode ^ entry["mode"]) & 0o100
         ):
             differing[entry["path"]] = None
         elif found.st_mtime_ns != entry["mtime_ns"]:
@@ -65,9 +63,7 @@ def put(session: Session, root: str, pieces: list[dict[str, Any]], blob: bytes =
         position += piece["length"]
 
 
-def _put_piece(
-    session: Session, target: str, entry: dict[str, Any], piece: dict[str, Any], data: bytes
-) -> None:
+def _put_piece(session: Session, target: str, entry: dict[str, Any], piece: dict[str, Any], data: bytes) -> None:
     temporary = os.path.join(os.path.dirname(target), f".clusterconsole-{_UPLOAD}")
     _unfinished.add(temporary)
     session.on_close.add(_discard_unfinished)

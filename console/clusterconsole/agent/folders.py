@@ -79,21 +79,15 @@ class Attempt:
         status = self.status()
         if status.get("life") != processes.life():
             return []
-        overseers = [
-            identity for identity in (status["guard"], status["supervisor"]) if processes.alive(identity)
-        ]
+        overseers = [identity for identity in (status["guard"], status["supervisor"]) if processes.alive(identity)]
         recorded = [*overseers, status.get("launcher")]
         for member in self.members().values():
             recorded += [member["wrapper"], member.get("process")]
-        roots = [identity[0] for identity in recorded if processes.alive(identity)]
+        roots = [process.pid for process in map(processes.alive, recorded) if process]
         roots += [
-            pid
-            for pid, process in table.items()
-            if process.start >= status["guard"][1] and tag_of(pid) == self.folder
+            pid for pid, process in table.items() if process.start >= status["guard"][1] and tag_of(pid) == self.folder
         ]
-        return [
-            found for found in processes.with_descendants(table, roots) if found.identity not in overseers
-        ]
+        return [found for found in processes.with_descendants(table, roots) if found.identity not in overseers]
 
 
 def tag_of(pid: int) -> str | None:

@@ -35,9 +35,7 @@ class Decoder:
             end = blob_start + blob_size
             if len(self._buffer) < end:
                 break
-            frames.append(
-                (_header(self._buffer[_LENGTHS.size : blob_start]), bytes(self._buffer[blob_start:end]))
-            )
+            frames.append((_header(self._buffer[_LENGTHS.size : blob_start]), bytes(self._buffer[blob_start:end])))
             del self._buffer[:end]
         return frames
 

@@ -60,9 +60,7 @@ def _classify(table: dict[int, Process], holders: set[int]) -> dict[int, tuple[s
     for pid, process in table.items():
         if pid not in kinds and (pid in holders or _is_training(process)):
             kinds[pid] = ("live", None) if tags[pid] or _under_supervisor(table, pid) else ("untagged", None)
-    return {
-        pid: kind if processes.owner(pid) == os.getuid() else ("foreign", None) for pid, kind in kinds.items()
-    }
+    return {pid: kind if processes.owner(pid) == os.getuid() else ("foreign", None) for pid, kind in kinds.items()}
 
 
 def _has_ended(attempt: Attempt) -> bool:
@@ -110,9 +108,7 @@ def describe(card_pids: list[int]) -> list[dict[str, Any]]:
         }
         for pid, (kind, run) in sorted(kinds.items())
     ]
-    return found + [
-        {"pid": pid, "kind": "foreign", "holds_card": True} for pid in sorted(set(card_pids) - holders)
-    ]
+    return found + [{"pid": pid, "kind": "foreign", "holds_card": True} for pid in sorted(set(card_pids) - holders)]
 
 
 @operation
@@ -128,9 +124,7 @@ def kill(session: Session, life: str, targets: list[list[Any]], card_pids: list[
     now = {(found["pid"], found.get("start"), found["kind"]): found for found in describe(card_pids)}
     chosen = [now[key] for key in map(tuple, targets) if key in now and key[2] in ("stale", "untagged")]
     identities = [[found["pid"], found["start"]] for found in chosen]
-    stale = [
-        Attempt(tag) for tag in {tag_of(found["pid"]) for found in chosen if found["kind"] == "stale"} if tag
-    ]
+    stale = [Attempt(tag) for tag in {tag_of(found["pid"]) for found in chosen if found["kind"] == "stale"} if tag]
     for found in chosen:
         if re.search(r"(^|/| )(deepspeed|deepspeed\.launcher\.runner)( |$)", found["command"]):
             # DeepSpeed's runner answers TERM by killing by name on every node.
@@ -138,9 +132,7 @@ def kill(session: Session, life: str, targets: list[list[Any]], card_pids: list[
     newest = max((process.start for process in processes.table().values()), default=0)
 
     def remaining() -> list[Process]:
-        born_since = [
-            p for attempt in stale if _has_ended(attempt) for p in attempt.processes() if p.start > newest
-        ]
+        born_since = [p for attempt in stale if _has_ended(attempt) for p in attempt.processes() if p.start > newest]
         return [process for process in map(processes.alive, identities) if process] + born_since
 
     processes.end(remaining, grace)

@@ -114,9 +114,7 @@ def pid_namespace() -> str:
 def life() -> str:
     """Changes when the node or its container restarts, and with it the meaning of every pid."""
     init = find(1)
-    return (
-        f"{read_proc('sys/kernel/random/boot_id').decode().strip()} {pid_namespace()} {init and init.start}"
-    )
+    return f"{read_proc('sys/kernel/random/boot_id').decode().strip()} {pid_namespace()} {init and init.start}"
 
 
 def send(identity: Sequence[int], number: int) -> None:

@@ -36,9 +36,7 @@ def names(session: Session) -> Json:
 @operation
 def fetch(session: Session, run: str) -> Json:
     folder = run_folder(session, run)
-    return {
-        name: records.read(os.path.join(folder, name + ".json")) or None for name in ("plan", "state", "stop")
-    }
+    return {name: records.read(os.path.join(folder, name + ".json")) or None for name in ("plan", "state", "stop")}
 
 
 @operation

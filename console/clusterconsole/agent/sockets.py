@@ -13,11 +13,7 @@ _LISTENING = b"0A"
 def listeners() -> dict[str, int]:
     """The port of each listening socket, by the name that it has among a process's open files."""
     rows = [line.split() for table in ("net/tcp", "net/tcp6") for line in read_proc(table).splitlines()[1:]]
-    return {
-        f"socket:[{row[9].decode()}]": int(row[1].rpartition(b":")[2], 16)
-        for row in rows
-        if row[3] == _LISTENING
-    }
+    return {f"socket:[{row[9].decode()}]": int(row[1].rpartition(b":")[2], 16) for row in rows if row[3] == _LISTENING}
 
 
 def open_files(pid: int) -> list[str]:

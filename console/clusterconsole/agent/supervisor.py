@@ -75,9 +75,7 @@ class Supervisor:
         with contextlib.suppress(ChildProcessError):
             for pid, result in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
                 if pid == self._status["launcher"][0] and self._launcher_code is None:
-                    self._launcher_code = (
-                        -os.WTERMSIG(result) if os.WIFSIGNALED(result) else os.WEXITSTATUS(result)
-                    )
+                    self._launcher_code = -os.WTERMSIG(result) if os.WIFSIGNALED(result) else os.WEXITSTATUS(result)
         if time.monotonic() - self._oom_counts[1][0] > _OOM_WINDOW_S:
             self._oom_counts = [self._oom_counts[1], (time.monotonic(), kernel.oom_kill_count())]
 
@@ -108,19 +106,13 @@ class Supervisor:
             "code": 0,
         }
 
-    def _failure(
-        self, reason: str, code: int, identity: list[int] | None, member: str | None
-    ) -> dict[str, Any]:
+    def _failure(self, reason: str, code: int, identity: list[int] | None, member: str | None) -> dict[str, Any]:
         killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
-        oom = (
-            kernel.oom_evidence(identity[:1] if identity else [], self._oom_counts[0][1]) if killed else None
-        )
+        oom = kernel.oom_evidence(identity[:1] if identity else [], self._oom_counts[0][1]) if killed else None
         return {"reason": reason, "code": code, "member": member, "oom": oom}
 
     def _running_members(self) -> dict[str, processes.Process]:
-        found = {
-            name: processes.alive(member.get("process")) for name, member in self._attempt.members().items()
-        }
+        found = {name: processes.alive(member.get("process")) for name, member in self._attempt.members().items()}
         return {name: process for name, process in found.items() if process}
 
     def _let_them_save(self, grace: float) -> None:
@@ -151,9 +143,7 @@ def finish(attempt: Attempt, status: dict[str, Any]) -> None:
         shutil.rmtree(launch["scratch"], ignore_errors=True)
     with contextlib.suppress(OSError):
         os.unlink(attempt.path("token"))
-    records.write(
-        attempt.path("status.json"), dict(status, finished=time.time(), stuck=[p.pid for p in stuck])
-    )
+    records.write(attempt.path("status.json"), dict(status, finished=time.time(), stuck=[p.pid for p in stuck]))
 
 
 def _is_full(folder: str) -> bool:

@@ -19,9 +19,7 @@ def command(setting: Setting, node_rank: int) -> Command:
         NO_LOCAL_RANK,
     ]
     seat = setting.placement.seats[node_rank]
-    return launch_ranks(
-        setting, seat, launcher, pass_local_rank=NO_LOCAL_RANK not in setting.step.launcher_args
-    )
+    return launch_ranks(setting, seat, launcher, pass_local_rank=NO_LOCAL_RANK not in setting.step.launcher_args)
 
 
 @functools.lru_cache(maxsize=1)

@@ -19,9 +19,7 @@ def launch_ranks(setting: Setting, seat: Seat, launcher: list[Word], *, pass_loc
         after_program = 2 if words[0] == "-m" else 1
         words.insert(after_program, LOCAL_RANK_PLACEHOLDER)
     rank = words if flags & _NO_PYTHON else [PYTHON, "-u", *words]
-    passed = [
-        word for word in setting.step.launcher_args if word not in {*_NO_PYTHON, *_MODULE, NO_LOCAL_RANK}
-    ]
+    passed = [word for word in setting.step.launcher_args if word not in {*_NO_PYTHON, *_MODULE, NO_LOCAL_RANK}]
     # Without the --, a launcher rejects script options that abbreviate its own.
     argv = [PYTHON, "-u", "-m", *launcher, *passed, "--no_python", "--", *wrapped("rank", rank)]
     return Command(argv, "exec " + command_line(argv), ranks=seat.ranks or 0)

@@ -44,9 +44,7 @@ def wait_for_nodes(names: list[str], deadline: float) -> None:
         for name in [name for name in missing if name in joined]:
             missing = [other for other in missing if other != name]
             count = f"{len(names) - len(missing)} of {len(names)}"
-            print(
-                f"clusterconsole: {name} joined Ray ({count}, {deadline - time.monotonic():.0f} s to spare)"
-            )
+            print(f"clusterconsole: {name} joined Ray ({count}, {deadline - time.monotonic():.0f} s to spare)")
         time.sleep(0.25 if missing else 0)
 
 

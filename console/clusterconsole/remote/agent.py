@@ -79,9 +79,7 @@ class Agent:
         channel = self._channel = Channel()
         try:
             await channel.boot(await self._dialer.open(self.node, bundle.command(self.node), channel))
-            value, _ = await channel.request(
-                "session.hello", {"node": self.name, "state_dir": self.node.state_dir}
-            )
+            value, _ = await channel.request("session.hello", {"node": self.name, "state_dir": self.node.state_dir})
             self._greeting, self._failure = _typed(value, Greeting), None
             self.connections += 1
         except NodeError as error:

@@ -32,9 +32,7 @@ def command(node: Node) -> str:
 @functools.cache
 def payload() -> bytes:
     root = Path(agent.__file__).parent
-    sources = {
-        path.relative_to(root).as_posix(): path.read_text("utf-8") for path in sorted(root.rglob("*.py"))
-    }
+    sources = {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in sorted(root.rglob("*.py"))}
     program = f"{sources.pop('loader.py')}\nboot({json.dumps(sources, ensure_ascii=False)})\n"
     packed = zlib.compress(program.encode(), 4)
     return b"%d\n" % len(packed) + packed

@@ -49,11 +49,11 @@ class Channel:
         if self.failure or not self._pipe:
             raise self.failure or UnreachableError("not connected")
         number = next(self._ids)
-        reply = self._pending[number] = self._loop.create_future()
+        self._pending[number] = self._loop.create_future()
         self._silent_ticks -= len(blob) // _SLOWEST_UPLOAD_BYTES_PER_TICK  # a ping would queue behind it
         self._pipe.write(framing.encode({"id": number, "op": op, "args": arguments}, blob))
         try:
-            return await reply
+            return await self._pending[number]
         finally:
             del self._pending[number]
 
@@ -81,9 +81,7 @@ class Channel:
                 for header, blob in self._decoder.feed(data):
                     self._deliver(header, blob)
             except framing.FramingError as error:
-                self.close(
-                    f"it sent garbage: {error}", "Look for a login script that prints in the background."
-                )
+                self.close(f"it sent garbage: {error}", "Look for a login script that prints in the background.")
 
     def error_output_received(self, data: bytes) -> None:
         self._complaints = (self._complaints + data)[-_KEPT_OUTPUT:]
@@ -117,9 +115,7 @@ class Channel:
         if self._answered and self._silent_ticks >= _DEAD_AFTER_TICKS:
             self.close("it stopped answering", "Check that the node and its network are up.")
         elif self._silent_ticks >= _BOOT_TICKS:
-            self.close(
-                "the login never reached our agent", "Look for a login script that waits or starts a shell."
-            )
+            self.close("the login never reached our agent", "Look for a login script that waits or starts a shell.")
         elif not self._ready.is_set():
             self._pipe.write(b"\n")  # for a login script that reads a line
         elif self._answered and self._silent_ticks >= _PING_AFTER_TICKS:

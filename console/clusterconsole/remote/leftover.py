@@ -1,0 +1,23 @@
+"""A process on a node that could be in a run's way."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["live", "stale", "untagged", "foreign"]
+
+
+class Leftover(Struct, frozen=True):
+    """A card's pid that cannot be verified on the node is foreign and has no details."""
+
+    pid: int
+    kind: Kind
+    start: int | None = None
+    life: str | None = None
+    run: str | None = None
+    owner: str | None = None
+    age_s: float | None = None
+    state: str | None = None
+    command: str | None = None
+    ports: tuple[int, ...] = ()
+    holds_card: bool = False
