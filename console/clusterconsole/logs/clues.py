@@ -1,0 +1,85 @@
+"""What a line of a given shape can tell about a failure, before its digits and neighbours are read."""
+
+import re
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from clusterconsole.logs.rules import Rule, Weight, rules_for
+from clusterconsole.logs.shapes import shape_of, without_escapes
+
+
+class Signpost(Enum):
+    """A line that changes how the next ones are read."""
+
+    TRACEBACK = auto()
+    IGNORED = auto()  # Python says that it swallowed the next exception
+    CHAINED = auto()  # the last exception was caught, and another raised in its place
+    FINISHED = auto()
+    FORCED = auto()  # the launcher itself sends SIGKILL
+    ROOT_CAUSE = auto()  # torchrun's summary begins
+    HOST = auto()
+    RANK = auto()
+
+
+class Clue(Struct, frozen=True):
+    rules: tuple[Rule, ...] = ()
+    raised: bool = False  # the last line of a traceback
+    signpost: Signpost | None = None
+
+
+_SIGNPOSTS = (
+    (Signpost.IGNORED, rb"exception ignored (?:in|on|while)|--- logging error ---|error in atexit"),
+    (Signpost.TRACEBACK, rb"traceback \(most recent call last\)"),
+    (Signpost.CHAINED, rb"during handling of the above exception|the above exception was the direct cause"),
+    (
+        Signpost.FINISHED,
+        rb"training (?:is |has )?(?:completed?|finished|done)\b|finished training|'train_runtime'"
+        rb"|`trainer.fit` stopped|exits successfully|job '[^']{1,80}' succeeded",
+    ),
+    (Signpost.FORCED, rb"forcefully exiting via"),
+    (Signpost.ROOT_CAUSE, rb"root cause \(first observed failure\)"),
+    (Signpost.HOST, rb"  host +: \S"),
+    (Signpost.RANK, rb"  rank +: \d"),
+)
+_SIGNPOST = re.compile(b"|".join(b"(?P<%s>%s)" % (post.name.encode(), text) for post, text in _SIGNPOSTS))
+_TELLING = (b"rror", b"xception", b"raceback", b"train", b"  : ", b"succe", b"forcefully", b"root cause", b"killed")
+_EXCEPTION = re.compile(
+    rb"(?<![\w.'\"`=/<-])(?:[A-Za-z_]\w{0,60}\.){0,8}"
+    rb"(?:[A-Z_]\w{0,60}(?:Error|Exception)|Exception|KeyboardInterrupt|StopIteration|(?<=\.)(?:Error|Empty))"
+    rb"(?:\(\w{1,60}\))?(?::(?!:)|\s*$)"
+)
+_BRACKETED = re.compile(rb"\[[^\[\]]{0,200}\]|\([^()]{0,200}\)")
+_PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}|\bexcept\b|\braises?\b")
+_MILD = re.compile(
+    rb"(?<!nccl )\bwarn(?:ing)?\b|[a-z]warning\b|nccl info|\[w\d{0,4} |\bw\d{4} \d\d:|\bdebug[\]:]"
+    rb"|\bretrying\b|will retry|\bretry \d|fall(?:ing|s)?[ -]?back|\bskipping\b|\bignoring\b|be ignored|trying again"
+    rb"|(?:trying|using|try) (?:another|next|port)|\bif you (?:see|encounter|get|run into|hit)\b|\bto avoid\b|\bin case of\b"
+)
+_SHELL_KILL = re.compile(rb"(?:^|: |\| |\] ?)(?:killed|\xe5\xb7\xb2\xe6\x9d\x80\xe6\xad\xbb)\s*$")
+_KILLED = Rule("host_oom", Weight.KILL, options=frozenset({"likely", "sigkill"}))
+_LEAD_LIMIT = 600
+
+
+def clue_in(line: bytes) -> Clue | None:
+    text = without_escapes(shape_of(line))
+    lower = text.lower()
+    rules = rules_for(lower)
+    if not rules and not any(map(lower.__contains__, _TELLING)) and b"StopIteration" not in text:
+        return None
+    if len(lower) < _LEAD_LIMIT and _SHELL_KILL.search(lower):
+        rules.append(_KILLED)
+    exception = _EXCEPTION.search(text, 0, _LEAD_LIMIT)
+    lead = text[: exception.start()] if exception else text
+    mild = _MILD.search(lead.lower()) is not None
+    quoted = exception is not None and _PROSE.search(_BRACKETED.sub(b"", lead)) is not None
+    raised = exception is not None and not mild and not quoted
+    mild = mild or (quoted and not re.search(rb"(?i)error|fatal|critical|exception|terminate", lead))
+    rules = [
+        rule for rule in rules if (not mild or "warned" in rule.options) and (raised or "raised" not in rule.options)
+    ]
+    post = _SIGNPOST.search(lower)
+    signpost = Signpost[post.lastgroup] if post and post.lastgroup else None
+    if mild and signpost is Signpost.TRACEBACK:
+        signpost = Signpost.IGNORED
+    return Clue(tuple(rules), raised, signpost) if rules or raised or signpost else None

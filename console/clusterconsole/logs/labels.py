@@ -1,0 +1,81 @@
+"""What trainers call each metric."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+# Of two labels for one metric on a line, the higher rank wins. A WEAK one also gives way to a better
+# label on any other line of the log.
+WEAK, PLAIN, EXACT = range(3)
+
+
+class Meaning(NamedTuple):
+    key: str
+    rank: int = PLAIN
+    scale: float = 1.0
+
+
+EVALUATION = r"(?:eval|evals|evaluate|evaluating|evaluation|val|valid|validate|validating|validation|test|dev)"
+_SECOND = r"(?:/| per )(?:s|sec|secs|second)"
+_CARD = r"(?:/| per )(?:gpu|npu|device|card|chip|rank)"
+_STEP = r"(?:it|iter|iteration|step|batch|update)"
+_TOKENS = r"(?:tokens?|toks?)"
+_AVERAGE = r"(?:avg|average|mean|running|smoothed|ema|epoch)"
+
+# The first row that matches the end of a label wins. Labels are in lower case, with spaces for `_` and `-`
+# and without brackets. A row with no meaning turns a look-alike away.
+_ROWS: tuple[tuple[str, Meaning | None], ...] = (
+    (rf"{EVALUATION}[ /](?:\w+[ /])?loss(?: value| epoch| step)?|loss[ /]{EVALUATION}", Meaning("eval_loss")),
+    (rf"(?:{EVALUATION}[ /]|critic/(?!rewards/mean|score/mean)|best |min |max (?!steps|iters)).*", None),
+    (r"lm loss|actor/pg loss|train(?:ing)?[ /]loss(?: step)?|loss/train|loss step", Meaning("loss", EXACT)),
+    (rf"{_AVERAGE} loss|loss (?:{_AVERAGE}|value)|(?:\w+/)+\w+ loss|(?:z|aux|kl) loss", Meaning("loss", WEAK)),
+    (r"total loss|^loss", Meaning("loss", EXACT)),
+    (r"loss|损失", Meaning("loss")),
+    (r"global[ /]?steps?(?:/max steps)?|num updates|optimizer step", Meaning("step", EXACT)),
+    (r"(?:total|max)(?: optimization| training| train)? (?:steps|iters)|train iters", Meaning("total_steps", WEAK)),
+    (r"(?:lr|learning ?rate|学习率)(?: 0| group 0| adamw?)?", Meaning("lr")),
+    (r"grad(?:ient)?s?[ /]?norm|gnorm|(?:global|total) norm|^(?:norm|gn|grad)", Meaning("grad_norm")),
+    (rf"{_TOKENS}(?:{_CARD}{_SECOND}|{_SECOND}{_CARD})|tgs", Meaning("tokens_per_s", EXACT)),
+    (r"perf/throughput|throughput/device/tokens per sec(?:ond)?", Meaning("tokens_per_s", EXACT)),
+    (rf"{_TOKENS}{_SECOND}|tps|wps", Meaning("tokens_per_s")),
+    (r"runningavgsamplespersec", Meaning("samples_per_s", WEAK)),
+    (
+        rf"(?:samples?|examples?|images?|imgs?|seqs?|sequences){_SECOND}|(?:curr)?samplespersec|ips",
+        Meaning("samples_per_s"),
+    ),
+    (rf"{_STEP}(?:s|es)?{_SECOND}|ups", Meaning("it_per_s")),
+    (rf"ms(?:/| per ){_STEP}", Meaning("step_time_s", PLAIN, 1e-3)),
+    (r"timing s/step", Meaning("step_time_s", EXACT)),
+    (r"timing[\w ]*/.*|(?:data|load|elapsed|total|epoch|remaining|train|wall|start|save) time(?: m?s)?", None),
+    (
+        rf"(?:(?:time|s|secs?|seconds)(?:/| per ){_STEP}|{_STEP} ?(?:time|timing|duration)|dt)(?: in)?(?: m?s| sec)?",
+        Meaning("step_time_s"),
+    ),
+    (r"(?:^time|step avg)(?: m?s)?", Meaning("step_time_s", WEAK)),
+    (rf"tflops?(?:{_SECOND})?(?:{_CARD})?", Meaning("tflops")),
+    (r"perf/mfu/actor(?: train)?|perf/mfu", Meaning("mfu_percent", PLAIN, 100.0)),
+    (r"mfu(?: %| percent| pct)?", Meaning("mfu_percent")),
+    (r"critic/rewards/mean|^(?:train/)?reward", Meaning("reward", EXACT)),
+    (r"critic/score/mean", Meaning("reward", WEAK)),
+    (r"(?<!/)(?:rewards?(?:[ /](?:mean|avg))?)", Meaning("reward")),
+    (r"(?:at|from|to|after|every|per|of|for|on|micro|warmup|accumulation|save|log|logging|decay) \w+", None),
+    (r"step|iter|iteration|iter train|^steps|^it|步数?", Meaning("step")),
+    (r"^(?:batch|batch idx|update)", Meaning("step", WEAK)),
+    (r"epoch(?: train)?|^ep", Meaning("epoch")),
+)
+_TABLE = [(re.compile(rf"(?:^|(?<=[ /]))(?:{pattern})$"), meaning) for pattern, meaning in _ROWS]
+_SCALED = re.compile(r"\((1e-\d{1,2})\)$")
+_WORD_BREAKS = re.compile(r"[\s_\-.()\[\]]+")
+
+
+@lru_cache(maxsize=4096)
+def meaning_of(label: str) -> Meaning | None:
+    """The metric that a label such as `actor/lr(1e-4)` or `elapsed time per iteration (ms)` stands for."""
+    scaled = _SCALED.search(label)
+    words = _WORD_BREAKS.sub(" ", label[: scaled.start()] if scaled else label).strip()
+    meaning = next((meaning for pattern, meaning in _TABLE if pattern.search(words)), None)
+    if meaning and scaled:
+        return meaning._replace(scale=float(scaled[1]))
+    if meaning and meaning.key == "step_time_s" and words.endswith(" ms"):
+        return meaning._replace(scale=1e-3)
+    return meaning

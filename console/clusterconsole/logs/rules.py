@@ -1,0 +1,98 @@
+"""The rule table in rules.txt, and the search for its phrases."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cache
+from importlib.resources import files
+from itertools import product
+
+from msgspec import Struct
+
+from clusterconsole.logs.shapes import shape_of
+
+
+class Weight(IntEnum):
+    """How much a line says of the first cause. The heavier evidence wins."""
+
+    EXIT = 10  # a launcher reports that something ended
+    FOLLOW_ON = 20  # what a rank sees when another has gone
+    HINT = 25  # alarming, and harmless unless the run failed
+    TIMEOUT = 30  # what a rank sees when another is stuck
+    SUSPECT = 40  # a cause only if there is no other
+    KILL = 50
+    EXCEPTION = 60
+    SYMPTOM = 70  # specific, though something more specific may lie behind it
+    ROOT = 80
+
+
+class Rule(Struct, frozen=True):
+    cause: str
+    weight: Weight
+    pieces: tuple[bytes, ...] = ()
+    options: frozenset[str] = frozenset()
+    near: tuple[bytes, ...] = ()
+
+    def matches(self, text: bytes) -> bool:
+        return _in_order(self.pieces, text)
+
+
+_CHOICE = re.compile(r"\{(.*?)\}")
+_LETTERS = bytes(byte if 97 <= byte <= 122 or byte > 127 else 32 for byte in range(256))
+
+
+def all_rules() -> Iterator[Rule]:
+    cause, weight, options = "", "", [""]
+    for row in files("clusterconsole.logs").joinpath("rules.txt").read_text(encoding="utf-8").splitlines():
+        if heading := re.fullmatch(r"\[(\w+ \w+.*)\]", row):
+            cause, weight, *options = heading[1].split()
+        elif row and not row.startswith("#"):
+            near = [word for each in options if each.startswith("near=") for word in each[5:].split(",")]
+            for phrase in _spellings(row):
+                pieces = tuple(phrase.encode().split(b"*"))
+                yield Rule(cause, Weight[weight.upper()], pieces, frozenset(options), tuple(map(str.encode, near)))
+
+
+def rules_for(shape: bytes) -> list[Rule]:
+    """The rules that a lower-case line of this shape may match, the strongest first."""
+    index = _index()
+    words = index.keys() & shape.translate(_LETTERS).split()
+    found = [entry for word in words for entry in index[word] if _in_order(entry[1], shape)]
+    return [rule for _, _, rule in sorted(found, key=lambda entry: (-entry[2].weight, entry[0]))]
+
+
+@cache
+def _index() -> dict[bytes, list[tuple[int, tuple[bytes, ...], Rule]]]:
+    """Each rule under the longest word of its phrase, so that most lines are tried against none."""
+    index: dict[bytes, list[tuple[int, tuple[bytes, ...], Rule]]] = {}
+    for order, rule in enumerate(all_rules()):
+        word = max(b" ".join(rule.pieces).translate(_LETTERS).split(), key=len)
+        index.setdefault(word, []).append((order, tuple(map(shape_of, rule.pieces)), rule))
+    return index
+
+
+def _spellings(row: str) -> Iterator[str]:
+    parts = _CHOICE.split(row)
+    return map("".join, product(*(part.split("|") if odd % 2 else [part] for odd, part in enumerate(parts))))
+
+
+def _in_order(pieces: tuple[bytes, ...], text: bytes) -> bool:
+    at = 0
+    for piece in pieces:
+        at = _find_words(piece, text, at)
+        if at < 0:
+            return False
+        at += len(piece)
+    return True
+
+
+def _find_words(piece: bytes, text: bytes, at: int) -> int:
+    """Where the piece is, other than as part of a longer word. A class's name may end in `error`."""
+    starts_word = piece[:1].isalpha() and not piece.startswith(b"error")
+    while (at := text.find(piece, at)) >= 0:
+        after = text[at + len(piece) : at + len(piece) + 1]
+        runs_on = (piece[-1:].isalpha() and after.isalpha()) or (piece[-1:].isdigit() and after.isdigit())
+        if not runs_on and not (starts_word and at and text[at - 1 : at].isalpha()):
+            return at
+        at += 1
+    return -1

@@ -1,0 +1,132 @@
+"""A run's points, kept small, and the figures that follow from them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from statistics import median
+
+from msgspec import Struct
+
+from clusterconsole.logs.metrics import Point
+
+_RECENT_POINTS = 50
+
+
+class Series:
+    """At most `limit` points, evenly spread over the run, with the first and the last among them."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = max(limit, 2)
+        self._kept: list[Point] = []
+        self._newest: Point | None = None  # when it falls between two kept points
+        self._by_step: dict[tuple[float, float], Point] = {}
+        self._furthest = (-1.0, -1.0)
+        self._stride = 1
+        self._count = 0
+
+    @property
+    def points(self) -> list[Point]:
+        return [*self._kept, self._newest] if self._newest is not None else list(self._kept)
+
+    def add(self, points: Iterable[Point]) -> None:
+        for point in points:
+            if "step" in point:
+                position = point.get("lap", 0), point["step"]
+                if position <= self._furthest:
+                    self._amend(position, point)
+                    continue
+                self._furthest = position
+            self._append(dict(point))
+
+    def _amend(self, position: tuple[float, float], point: Point) -> None:
+        newest = self._newest
+        held = newest if newest and _position(newest) == position else self._by_step.get(position)
+        if held is not None:
+            times = [each["time"] for each in (held, point) if "time" in each]
+            held.update(point)
+            if times:
+                held["time"] = min(times)
+
+    def _append(self, point: Point) -> None:
+        skipped, self._newest = self._newest, None
+        if skipped and not skipped.keys() <= point.keys():
+            # A figure that is printed only now and then must outlast the thinning of the steps around it.
+            for key in skipped.keys() - self._kept[-1].keys() - {"step", "lap", "time"}:
+                self._kept[-1][key] = skipped[key]
+        if len(self._kept) >= self._limit:
+            self._thin()
+        if self._count % self._stride:
+            self._newest = point
+        else:
+            self._kept.append(point)
+            self._by_step[_position(point)] = point
+        self._count += 1
+
+    def _thin(self) -> None:
+        for kept, dropped in zip(self._kept[::2], self._kept[1::2], strict=False):
+            kept.update({key: dropped[key] for key in dropped.keys() - kept.keys() - {"step", "lap", "time"}})
+        del self._kept[1::2]
+        self._stride *= 2
+        self._by_step = {_position(point): point for point in self._kept}
+
+
+class Steady(Struct, frozen=True):
+    """Medians after warm-up; None where the log gave no such figure."""
+
+    it_per_s: float | None
+    tokens_per_s: float | None
+    mfu_percent: float | None
+
+
+def steady(points: Sequence[Point]) -> Steady:
+    return Steady(
+        it_per_s=_pace(points),
+        tokens_per_s=_settled(_readings(points, "tokens_per_s")),
+        mfu_percent=_settled(_readings(points, "mfu_percent")),
+    )
+
+
+def seconds_left(points: Sequence[Point]) -> float | None:
+    """The time to the last step at the recent pace (of this epoch, where steps count within one)."""
+    step = next((point["step"] for point in reversed(points) if "step" in point), None)
+    total = next((point["total_steps"] for point in reversed(points) if "total_steps" in point), None)
+    pace = _pace(points[-_RECENT_POINTS:])
+    if step is None or not total or not pace:
+        return None
+    return max(total - step, 0) / pace
+
+
+def _position(point: Point) -> tuple[float, float]:
+    return point.get("lap", 0), point.get("step", -1)
+
+
+def _readings(points: Sequence[Point], key: str) -> list[float]:
+    return [point[key] for point in points if 0 < point.get(key, 0) < math.inf]
+
+
+def _without_warm_up(items: Sequence[float]) -> Sequence[float]:
+    return items[math.ceil(len(items) / 5) :] if len(items) > 1 else items
+
+
+def _settled(readings: Sequence[float]) -> float | None:
+    return median(_without_warm_up(readings)) if readings else None
+
+
+def _pace(points: Sequence[Point]) -> float | None:
+    # A bar flips between it/s and s/it as its rate crosses 1, so both make up one sequence.
+    rates = [
+        point["it_per_s"] if "it_per_s" in point else 1 / point["step_time_s"]
+        for point in points
+        if 0 < point.get("it_per_s", point.get("step_time_s", 0)) < math.inf
+    ]
+    return _settled(rates or _clocked_rates(points))
+
+
+def _clocked_rates(points: Sequence[Point]) -> list[float]:
+    # Steps that arrive together share a time: the last of them is the one that the time belongs to.
+    arrivals = {point["time"]: _position(point) for point in points if "time" in point and "step" in point}
+    return [
+        (step - earlier_step) / (time - earlier_time)
+        for (earlier_time, (earlier_lap, earlier_step)), (time, (lap, step)) in pairwise(arrivals.items())
+        if lap == earlier_lap and time > earlier_time and step > earlier_step
+    ]
