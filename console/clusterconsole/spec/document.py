@@ -4,6 +4,7 @@ The tree is built from the parser's events. That keeps every value as it was typ
 apply before a deep or self-multiplying file can exhaust the stack or the memory.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ MAX_VALUES = 500_000  # these two count what an alias repeats as often as it is 
 MAX_CHARACTERS = 16_000_000
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_SHELL_COMMENT = re.compile(r"^\s*#|\s#\s")
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
 
 
@@ -65,6 +67,7 @@ class _Builder:
     def __init__(self, text: str, path: Path) -> None:
         self._events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
         self._path = path
+        self._lines = text.split("\n")
         self._anchors: dict[str, _Anchored] = {}
         self._values = self._characters = self._deepest = 0
 
@@ -99,14 +102,29 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield self._item(event, depth)
 
-    def _scalar(self, event: yaml.ScalarEvent, line: int) -> Item:
-        item = Item(event.value, self._path, line, plain=not event.style and not event.tag)
+    def _scalar(self, event: Any, line: int) -> Item:
+        text = event.value
+        if event.end_mark.line >= line and event.style in (None, "", ">"):
+            text = self._folded(text, line, event.end_mark.line + bool(event.end_mark.column))
+        item = Item(text, self._path, line, plain=not event.style and not event.tag)
         if UNDECODED in event.value:
             raise item.error("this value is not UTF-8 text", "Save the file as UTF-8.")
         if "\0" in event.value:
             raise item.error("a value cannot hold a NUL character", "Use single quotes to keep a backslash.")
         event.value.encode()  # a lone surrogate raises ValueError
         return item
+
+    def _folded(self, text: str, first: int, last: int) -> str:
+        """A value whose lines YAML has joined, which is often a command pasted from a script."""
+        lines = self._lines[first:last]
+        while lines and not lines[-1]:
+            lines.pop()
+        for number, line in enumerate(lines[:-1], start=first + 1):
+            if _SHELL_COMMENT.search(line):
+                message = "after '>' this comment is text, and would swallow the lines that follow"
+                raise FileError(self._path, number, message, "Write '|' for '>', or move the comment out.")
+        is_continued = any(line.endswith(" \\") for line in self._lines[first - 1 : last])
+        return text.replace(" \\ ", " ") if is_continued else text
 
     def _alias(self, name: str, line: int, depth: int) -> Item:
         if not (anchored := self._anchors.get(name)):

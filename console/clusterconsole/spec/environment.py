@@ -34,7 +34,9 @@ def merge_env(*layers: Mapping[str, Word], overrides: Mapping[str, Word] | None 
         ahead = {name for name in layer if last_layer[name] == index} if index < len(layers) else set()
         for name, word in layer.items():
             ahead.add(name)
-            values[name] = _link(name, word, ahead, values)
+            value = _Value("", set(), set())
+            value.word = _link(word, value, ahead, values)
+            values[name] = value
             ahead.remove(name)
     return {name: values[name].word for name in _in_order(values)}
 
@@ -48,12 +50,15 @@ def known_values(env: Mapping[str, Word]) -> dict[str, str | None]:
 
 
 def fill(word: Word, known: Mapping[str, str | None]) -> str | None:
+    """The word's text, or None where only a node can tell. A name that is not in `known` counts as unset."""
     text = ""
     for part in words.parts(word):
-        piece = part if isinstance(part, str) else known.get(part.name, part.default)
+        piece = part if isinstance(part, str) else known.get(part.name)
+        if isinstance(part, Variable) and part.default is not None and known.get(part.name, "") == "":
+            piece = fill(part.default, known)
         if piece is None or len(text) + len(piece) > _LONGEST_SETTING:
             return None
-        text += piece if isinstance(part, str) else piece or part.default or ""
+        text += piece
     return text
 
 
@@ -67,33 +72,34 @@ def carriers(secrets: Iterable[str], env: Mapping[str, Word]) -> dict[str, str]:
     return found
 
 
-def _link(name: str, word: Word, ahead: set[str], earlier: Mapping[str, _Value]) -> _Value:
-    value = _Value("", set(), set())
+def _link(word: Word, value: _Value, ahead: set[str], earlier: Mapping[str, _Value]) -> Word:
+    """The word with earlier values written into it. What it still reads is noted in `value`."""
+    linked = ""
     for part in words.parts(word):
         if isinstance(part, str):
-            value.word += words.literal(part)
-        elif part.name in ahead and part.name in earlier:
+            linked += words.literal(part)
+            continue
+        default = part.default and _link(part.default, value, ahead, earlier)
+        if part.name in ahead and part.name in earlier:
             previous = earlier[part.name]
-            value.word += _with_default(previous.word, part.default)
+            linked += _with_default(previous.word, default)
             value.merged |= previous.merged
             value.inherited |= previous.inherited
         else:
-            value.word += part.word
+            linked += Variable(part.name, default).word
             (value.inherited if part.name in ahead else value.merged).add(part.name)
-        if len(value.word) > MAX_VALUE_LENGTH:
-            raise UsageError(
-                f"the value of {name} is longer than the limit of {MAX_VALUE_LENGTH:,} characters"
-            )
-    return value
+        if len(linked) > MAX_VALUE_LENGTH:
+            raise UsageError(f"a variable grows past the limit of {MAX_VALUE_LENGTH:,} characters")
+    return linked
 
 
-def _with_default(word: Word, default: str | None) -> Word:
+def _with_default(word: Word, default: Word | None) -> Word:
     if default is None:
         return word
     parts = [part for part in words.parts(word) if part != ""]
     if len(parts) == 1 and isinstance(parts[0], Variable):
         return Variable(parts[0].name, parts[0].default or default).word
-    return word or words.literal(default)
+    return word or default
 
 
 def _in_order(values: Mapping[str, _Value]) -> list[str]:

@@ -4,13 +4,13 @@ import ipaddress
 import re
 
 from clusterconsole.errors import UsageError
-from clusterconsole.spec.ranges import MAX_NAME_LENGTH, expand
+from clusterconsole.spec.ranges import MAX_NAME_LENGTH, expand, terms
 from clusterconsole.spec.wording import quoted
 
 _NAME = re.compile(r"\w[\w-]*(\.\w[\w-]*)*\.?")
 _USER = re.compile(r"\w[\w.@\\+-]*")  # directory services give ann@corp.example and CORP\ann
 _NUMERIC = re.compile(r"[0-9.]+|([0-9]+\.){3}[0-9][^.]*")
-_BRACKETED_IPV6 = re.compile(r"\[([^\[\]]*:[^\[\]]*:[^\[\]]*)\]")
+_BRACKETED_IPV6 = re.compile(r"\[([^\[\]:]*:[^\[\]:]*:[^\[\]]*)\]")
 _ADDRESS = re.compile(r"[0-9A-Fa-f:.]+(%\w[\w.-]*)?")
 _WITH_PORT = re.compile(r"(?P<host>\[.*\]|[^:]*)(:[0-9]{1,5})?")
 
@@ -32,7 +32,7 @@ def host(text: str) -> str:
 
 def hosts(text: str) -> list[str]:
     """One host, or a range of them."""
-    is_one = _BRACKETED_IPV6.fullmatch(text) or not re.fullmatch(r"[^\s,]*\[[^\s]*", text.replace(", ", ","))
+    is_one = "[" not in text or _BRACKETED_IPV6.fullmatch(text) or terms(text) != [text]
     return [host(name) for name in ([text] if is_one else expand(text))]
 
 

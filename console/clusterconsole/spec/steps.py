@@ -73,14 +73,14 @@ def _command(item: Item, settings: Mapping[str, Any]) -> tuple[str, tuple[Word, 
 
 
 def _needs(of_job: Mapping[str, Any], own: Mapping[str, Any], known: Known) -> Needs:
-    paths: dict[Word, PathNeed] = {}
+    by_path: dict[Word, dict[str, Any]] = {}
     for layer in (of_job, own):
         for _, entry in layer.get("paths") or ():
-            need = settle(entry, known)
-            paths[need["path"]] = PathNeed(free_bytes=need.pop("free", None), **need)
+            by_path.setdefault(entry["path"], {}).update(settle(entry, known))
+    paths = tuple(PathNeed(free_bytes=need.pop("free", None), **need) for need in by_path.values())
     modules = dict.fromkeys([*(of_job.get("modules") or ()), *(own.get("modules") or ())])
     memory = settle({**of_job, **own}, known).get("card_memory")
-    return Needs(tuple(paths.values()), tuple(modules), None if memory is None else -(-memory // _MIB))
+    return Needs(paths, tuple(modules), None if memory is None else -(-memory // _MIB))
 
 
 def _sync(sync: Mapping[str, Word], workdir: Word | None, known: Known, where: Item) -> Sync:

@@ -1,6 +1,7 @@
 """Words: text whose variables are filled in on the node, and never split, globbed or executed.
 
-A Word is a string in one normal form: `${NAME}` and `${NAME:-default}` are variables and `$$` is a dollar sign.
+A Word is a string in one normal form: `${NAME}` and `${NAME:-default}` are variables, and `$$` is a dollar
+sign. A default is itself a Word.
 """
 
 import re
@@ -11,19 +12,30 @@ from typing import NamedTuple
 Word = str
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_DOLLAR = re.compile(rf"\$(?:\$|(?P<bare>{NAME})|\{{(?P<name>{NAME})(?::-(?P<default>[^}}]*))?\}})?")
+
+
+def _default_pattern(depth: int) -> str:
+    # No two alternatives start alike, so an unclosed brace cannot make the search backtrack.
+    nested = f"(?::-{_default_pattern(depth - 1)})?" if depth else ""
+    return rf"(?:[^$}}]|\$\$|\$(?![${{])|\$\{{{NAME}{nested}\}})*"
+
+
+_DEFAULT = _default_pattern(depth=3)
+_DOLLAR = re.compile(rf"\$(?:\$|(?P<bare>{NAME})|\{{(?P<name>{NAME})(?::-(?P<default>{_DEFAULT}))?\}})?")
 _PIECE = re.compile(
     r"""(?P<space>\s+)|(?P<joined>\\\n)|'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]|\\.)*)"|\\(?P<escaped>.)"""
-    rf"""|(?P<plain>(?:\$\{{{NAME}:-[^}}]*\}}|[^\s'"\\])+)|(?P<stray>.)""",
+    rf"""|(?P<plain>(?:\$\$|\$\{{{NAME}:-{_DEFAULT}\}}|[^\s'"\\])+)|(?P<stray>.)""",
     re.DOTALL | re.ASCII,
 )
-_ESCAPED_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
-_HOME = re.compile(r"(^|=)~(?=/|$)")
+_COMMENT = re.compile(r"#[^\n]*")
+_UNQUOTED = re.compile(rf"{_DOLLAR.pattern}|(?P<tilde>~)")
+_DOUBLE_QUOTED = re.compile(rf"""{_UNQUOTED.pattern}|\\(?P<escaped>[$`"\\\n])""")
+_ENDS_HOME = re.compile(r"""["']{0,2}(/|\Z)|"?\s""")
 
 
 class Variable(NamedTuple):
     name: str
-    default: str | None
+    default: Word | None
 
     @property
     def word(self) -> Word:
@@ -36,7 +48,7 @@ def literal(text: str) -> Word:
 
 def from_value(text: str) -> Word:
     """An `env` value or a path: a leading `~` and variables count, quotes and spaces are text."""
-    return re.sub(r"^~(?=/|$)", "${HOME}", _normalise(text))
+    return re.sub(r"^~(?=/|\Z)", "${HOME}", _DOLLAR.sub(_normal_dollar, text))
 
 
 def split(text: str) -> list[Word]:
@@ -53,10 +65,11 @@ def split(text: str) -> list[Word]:
         if kind == "space":
             words += [] if word is None else [word]
             word = None
-        elif kind == "plain" and word is None and piece[0].startswith("#"):
-            position = (text + "\n").index("\n", piece.start())
+        elif word is None and (comment := _COMMENT.match(text, piece.start())):
+            position = comment.end()
         elif kind and kind != "joined":
-            word = _extend(word or "", kind, piece[kind])
+            word = word or ""
+            word += _normal_piece(piece, kind, starts_value=word[-1:] in ("", "="))
     return words if word is None else [*words, word]
 
 
@@ -71,54 +84,75 @@ def parts(word: Word) -> Iterator[str | Variable]:
 
 
 def variables(word: Word) -> list[Variable]:
-    return [part for part in parts(word) if isinstance(part, Variable)]
+    """Every variable, those inside defaults too."""
+    outer = (part for part in parts(word) if isinstance(part, Variable))
+    return [found for variable in outer for found in (variable, *variables(variable.default or ""))]
 
 
 def expand(word: Word, values: Mapping[str, str]) -> str:
     """Fill in the variables that `values` has; any other stays as `$NAME`."""
-    pieces = list(parts(word))
-    text = ""
-    for part, following in zip(pieces, [*pieces[1:], ""], strict=True):
+    backwards: list[str] = []  # what follows a name decides whether it needs braces
+    for part in reversed(list(parts(word))):
         if isinstance(part, str):
-            text += part
+            piece = part
         elif part.name in values:
-            text += values[part.name] or part.default or ""
+            piece = values[part.name] or expand(part.default or "", values)
         elif part.default is not None:
-            text += part.word
+            piece = Variable(part.name, expand(part.default, values)).word
         else:
-            runs_on = isinstance(following, str) and re.match(r"\w", following)
-            text += f"${{{part.name}}}" if runs_on else f"${part.name}"
-    return text
+            piece = part.word if backwards and re.match(r"\w", backwards[-1]) else f"${part.name}"
+        backwards += [piece] if piece else []
+    return "".join(reversed(backwards))
 
 
 def to_bash(word: Word, *, strict: bool = True) -> str:
     """Bash source for exactly one argument. If strict, an unset variable ends the shell."""
-    source = ""
-    for part in parts(word):
-        if isinstance(part, str):
-            source += shlex.quote(part) if part else ""
-        elif part.default is not None:
-            source += '"${' + part.name + ':-"' + re.sub(r'([$`"\\])', r"\\\1", part.default) + '"}"'
-        else:
-            source += '"${' + part.name + ('?is not set}"' if strict else '-}"')
+    source = "".join(
+        shlex.quote(part) if isinstance(part, str) else _variable_to_bash(part, strict)
+        for part in parts(word)
+        if part
+    )
     return source or "''"
 
 
-def _normalise(text: str) -> Word:
-    def normal(match: re.Match[str]) -> str:
-        if match["bare"]:
-            return "${" + match["bare"] + "}"
-        return match[0] if match["name"] else "$$"
-
-    return _DOLLAR.sub(normal, text)
-
-
-def _extend(word: Word, kind: str, text: str) -> Word:
-    if kind in ("single", "escaped"):
-        return word + literal(text)
-    if kind == "double":
-        text = _ESCAPED_IN_QUOTES.sub(lambda match: literal(match[1].strip("\n")), text)
-    continues_word = bool(word) and not word.endswith("=")
-    return word + _HOME.sub(
-        lambda match: match[0] if continues_word and not match[1] else match[1] + "${HOME}", _normalise(text)
+def _variable_to_bash(variable: Variable, strict: bool) -> str:
+    if variable.default is None:
+        return '"${' + variable.name + ('?is not set}"' if strict else '-}"')
+    # Single quotes are text inside "${...}", so the default is written in double ones.
+    default = "".join(
+        '"' + re.sub(r'([$`"\\])', r"\\\1", part) + '"'
+        if isinstance(part, str)
+        else _variable_to_bash(part, strict)
+        for part in parts(variable.default)
+        if part
     )
+    return '"${' + variable.name + ":-" + default + '}"'
+
+
+def _normal_dollar(match: re.Match[str]) -> Word:
+    name, default = match["name"] or match["bare"], match["default"]
+    if not name:
+        return "$$"
+    if default and (quoted := re.fullmatch(r"""'([^']*)'|"([^"]*)\"""", default)):
+        return Variable(name, literal(quoted[1]) if quoted[1] else from_value(quoted[2] or "")).word
+    return Variable(name, default and from_value(default)).word
+
+
+def _normal_piece(piece: re.Match[str], kind: str, *, starts_value: bool) -> Word:
+    text = piece[kind]
+    if kind in ("single", "escaped"):
+        return literal(text)
+
+    def normal(match: re.Match[str]) -> Word:
+        if match.lastgroup == "escaped":
+            return literal(match["escaped"].strip("\n"))
+        if match.lastgroup != "tilde":
+            return _normal_dollar(match)
+        leads = text[match.start() - 1] == "=" if match.start() else starts_value
+        if match.end() < len(text):
+            ends = text[match.end()] == "/"
+        else:
+            ends = bool(_ENDS_HOME.match(piece.string, piece.end(kind)))
+        return "${HOME}" if leads and ends else "~"
+
+    return (_DOUBLE_QUOTED if kind == "double" else _UNQUOTED).sub(normal, text)
