@@ -9,9 +9,7 @@ from clusterconsole.spec.words import NAME, Word
 
 _PYTHON = re.compile(r"python[0-9.]*")
 _LAUNCHERS = {"torchrun", "deepspeed", "ds", "ray", "accelerate", "mpirun", "mpiexec", "srun"}
-_LAUNCHER_MODULES = re.compile(
-    r"torch\.distributed\.(run|launch)|deepspeed\.launcher\..*|accelerate\.commands\..*"
-)
+_LAUNCHER_MODULES = re.compile(r"torch\.distributed\.(run|launch)|deepspeed\.launcher\..*|accelerate\.commands\..*")
 _SHELL = re.compile(r"(.*/)?(bash|sh|zsh|cd|source|export|env|nohup)|.*\.sh")
 
 
@@ -25,9 +23,7 @@ def program_words(command: Sequence[Word], launcher_args: Sequence[Word]) -> tup
     program = rest[1] if first == "-m" else first.rpartition("/")[2]
     if program in _LAUNCHERS or _LAUNCHER_MODULES.fullmatch(program):
         fix = "Give only the script and its arguments, with the launcher's options in `launcher_args`."
-        raise UsageError(
-            f"starts {program}, but `launcher` starts the ranks", f"{fix} Or use `launcher: shell`."
-        )
+        raise UsageError(f"starts {program}, but `launcher` starts the ranks", f"{fix} Or use `launcher: shell`.")
     if re.match(f"{NAME}=", first):
         raise UsageError(f"starts by setting {first.partition('=')[0]}", "Move the variable to `env`.")
     if _PYTHON.fullmatch(program) and first != "-m":

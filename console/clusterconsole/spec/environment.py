@@ -113,9 +113,7 @@ def _in_order(values: Mapping[str, _Value]) -> list[str]:
         sorter.prepare()
     except CycleError as error:
         circle = " -> ".join(reversed(error.args[1]))
-        raise UsageError(
-            f"variables depend on each other: {circle}", "Give one of them a plain value."
-        ) from None
+        raise UsageError(f"variables depend on each other: {circle}", "Give one of them a plain value.") from None
     positions = {name: position for position, name in enumerate(values)}
     ready: list[tuple[int, str]] = []
     order: list[str] = []

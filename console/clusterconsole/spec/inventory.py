@@ -54,9 +54,7 @@ def _find() -> Path | None:
         if not os.path.exists(path):
             raise FileError(path, None, "no such file", f"Correct or unset ${INVENTORY_VARIABLE}.")
         return path
-    candidates = (
-        folder / name for folder in (Path(), user_config_path("clusterconsole")) for name in _FILE_NAMES
-    )
+    candidates = (folder / name for folder in (Path(), user_config_path("clusterconsole")) for name in _FILE_NAMES)
     # A broken link counts as found: passing over it would run the job on other nodes.
     return next((path for path in candidates if os.path.lexists(path) and not os.path.isdir(path)), None)
 
@@ -75,9 +73,7 @@ def _distinct(located: Iterable[tuple[int, Node]], path: Path) -> tuple[Node, ..
             message = f"duplicate host {quoted(node.name)}, first given on line {first_lines[host]}"
             raise FileError(path, line, message, "List each host once, with its number of ranks as slots.")
         if host == "all":
-            raise FileError(
-                path, line, "a node cannot be named 'all', which selects every node", "Rename it."
-            )
+            raise FileError(path, line, "a node cannot be named 'all', which selects every node", "Rename it.")
         if len(nodes) == MAX_NAMES:
             raise FileError(path, line, f"passes the limit of {MAX_NAMES:,} nodes")
         first_lines[host] = line

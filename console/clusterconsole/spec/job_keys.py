@@ -44,9 +44,7 @@ def _cards(item: Item) -> tuple[int, ...] | str:
     try:
         indexes = [quantities.whole_number(name, 0, MAX_SLOTS - 1) for name in ranges.expand(f"[{spans}]")]
     except UsageError:
-        raise UsageError(
-            f"{quoted(text)} is not a list of cards", "Write [0, 1], 0-3, free or none."
-        ) from None
+        raise UsageError(f"{quoted(text)} is not a list of cards", "Write [0, 1], 0-3, free or none.") from None
     if len(set(indexes)) < len(indexes):
         raise UsageError("a card is listed twice", "List each once.")
     return tuple(indexes)
@@ -81,9 +79,7 @@ def _lines(item: Item) -> str:
 
 
 _PATH = scalar(lambda text: words.from_value(kinds.label(text)), {"type": [*kinds.SCALAR_TYPES, "null"]})
-_SIZE = sizable(
-    scalar(quantities.byte_count, {"type": ["string", "integer"], "maximum": 0, "pattern": "^[0-9.]"})
-)
+_SIZE = sizable(scalar(quantities.byte_count, {"type": ["string", "integer"], "maximum": 0, "pattern": "^[0-9.]"}))
 _DURATION_SCHEMA = {"type": ["string", "number"], "minimum": 0, "pattern": "^[0-9.]"}
 _DEADLINE = sizable(scalar(_deadline, _DURATION_SCHEMA))
 
@@ -95,9 +91,7 @@ PATH_KEYS = {
     "free": Key(_SIZE, "The free space needed there, such as 200GB."),
 }
 NEEDS_KEYS = {
-    "paths": Key(
-        located_list(shorthand("path", record(PATH_KEYS, ("path",))), "paths"), "Paths on every node."
-    ),
+    "paths": Key(located_list(shorthand("path", record(PATH_KEYS, ("path",))), "paths"), "Paths on every node."),
     "modules": Key(
         kinds.names(kinds.matching(r"[^\W\d]\w*(\.\w+)*", "a module's name, as `import` takes it")),
         "Python modules on every node.",
@@ -112,26 +106,16 @@ STEP_KEYS = {
     "name": Key(kinds.LABEL, "The name. Default: the file's for a job, step-N for a step."),
     "launcher": Key(sizable(choice(*get_args(Launcher))), "One of deepspeed, torchrun, ray and shell."),
     "launcher_args": Key(WORDS, "Arguments for the launcher itself."),
-    "command": Key(
-        Kind(_command, STRINGS_SCHEMA), "The script or -m module with its arguments; for shell, bash."
-    ),
+    "command": Key(Kind(_command, STRINGS_SCHEMA), "The script or -m module with its arguments; for shell, bash."),
     "args": Key(WORDS, "Arguments that follow the command."),
-    "nodes": Key(
-        sizable(Kind(_nodes, STRINGS_SCHEMA)), 'all (the default), a count, "@group", names and ranges.'
-    ),
+    "nodes": Key(sizable(Kind(_nodes, STRINGS_SCHEMA)), 'all (the default), a count, "@group", names and ranges.'),
     "per_node": Key(sizable(integer(1, MAX_SLOTS)), "Ranks on each node. Default: its slots."),
     "cards": Key(sizable(Kind(_cards, STRINGS_SCHEMA)), "Card indexes, free (the default) or none."),
-    "parallel": Key(
-        sizable(integer(1, ranges.MAX_NAMES)), "For shell: how many nodes run at once. Default: all."
-    ),
+    "parallel": Key(sizable(integer(1, ranges.MAX_NAMES)), "For shell: how many nodes run at once. Default: all."),
     "workdir": Key(_PATH, "The working folder on the nodes."),
-    "sync": Key(
-        shorthand("from", record(SYNC_KEYS, ("from",))), "A folder to copy to the nodes before the checks."
-    ),
+    "sync": Key(shorthand("from", record(SYNC_KEYS, ("from",))), "A folder to copy to the nodes before the checks."),
     "env": Key(kinds.ENV, "Variables, assigned in order."),
-    "secrets": Key(
-        kinds.names(kinds.variable_name), "Variables taken from the console's environment, never stored."
-    ),
+    "secrets": Key(kinds.names(kinds.variable_name), "Variables taken from the console's environment, never stored."),
     "setup": Key(Kind(_lines, STRINGS_SCHEMA), "Bash to run before the command. The checks run it too."),
     "needs": Key(record(NEEDS_KEYS), "What the checks look for on every node."),
     "port": Key(sizable(kinds.PORT), "The master's port. Default: a free one."),
@@ -142,9 +126,7 @@ STEP_KEYS = {
         "From TERM to KILL, on a stop or a timeout. Default: 10s.",
     ),
     "join_timeout": Key(_DEADLINE, "For ray: how long the nodes have to join. Default: 2m."),
-    "stall_after": Key(
-        _DEADLINE, "Time without progress that is a stall. Default: learned from the step time."
-    ),
+    "stall_after": Key(_DEADLINE, "Time without progress that is a stall. Default: learned from the step time."),
     "on_stall": Key(sizable(choice("report", "fail")), "What a stall does. Default: report."),
     "restarts": Key(sizable(integer(0, 10_000)), "How often to start again after a failure. Default: 0."),
     "resume_args": Key(WORDS, "Arguments added from the second attempt on."),
@@ -156,9 +138,7 @@ STEP_KEYS = {
 }
 JOB_KEYS = {
     **STEP_KEYS,
-    "steps": Key(
-        located_list(record(STEP_KEYS), "steps"), "Steps to run in order, each with its own settings."
-    ),
+    "steps": Key(located_list(record(STEP_KEYS), "steps"), "Steps to run in order, each with its own settings."),
     "keep_going": Key(sizable(FLAG), "Go on after a failed step. The run still ends as failed."),
 }
 JOB = record(JOB_KEYS)

@@ -47,17 +47,13 @@ def text_of(item: Item) -> str:
     if isinstance(item.value, str):
         return item.value
     found = "a list" if isinstance(item.value, list) else "a mapping"
-    raise UsageError(
-        f"expected text, not {found}", "Put it in quotes if it holds ': ' or starts with [ or {."
-    )
+    raise UsageError(f"expected text, not {found}", "Put it in quotes if it holds ': ' or starts with [ or {.")
 
 
 def entries_of(item: Item) -> dict[str, Item]:
     if not isinstance(item.value, dict):
         found = "a list" if isinstance(item.value, list) else quoted(item.value)
-        raise UsageError(
-            f"expected a mapping, not {found}", "Write key: value, with a space after the colon."
-        )
+        raise UsageError(f"expected a mapping, not {found}", "Write key: value, with a space after the colon.")
     return item.value
 
 
@@ -86,9 +82,7 @@ def choice(*options: str) -> Kind:
         return text.lower()
 
     any_case = "|".join(re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", option) for option in options)
-    return scalar(
-        parse, {"anyOf": [{"enum": list(options)}, {"type": "string", "pattern": f"^({any_case})$"}]}
-    )
+    return scalar(parse, {"anyOf": [{"enum": list(options)}, {"type": "string", "pattern": f"^({any_case})$"}]})
 
 
 def matching(pattern: str, what: str) -> Callable[[str], str]:

@@ -66,9 +66,7 @@ def _command(item: Item, settings: Mapping[str, Any]) -> tuple[str, tuple[Word, 
         raise item.error("`command` is empty", STEP_KEYS["command"].description)
     if settings["launcher"] == "shell":
         return script, ()
-    program = Kind(
-        lambda it: program_words(split_words(it), settings.get("launcher_args", ())), STRINGS_SCHEMA
-    )
+    program = Kind(lambda it: program_words(split_words(it), settings.get("launcher_args", ())), STRINGS_SCHEMA)
     return "", program.read(item, "command")
 
 
@@ -86,9 +84,7 @@ def _needs(of_job: Mapping[str, Any], own: Mapping[str, Any], known: Known) -> N
 def _sync(sync: Mapping[str, Word], workdir: Word | None, known: Known, where: Item) -> Sync:
     target = sync.get("to", workdir)
     if target is None:
-        raise where.error(
-            "sync: there is nowhere to copy to", "Set `workdir`, or give sync a `to`.", key="sync"
-        )
+        raise where.error("sync: there is nowhere to copy to", "Set `workdir`, or give sync a `to`.", key="sync")
     source = fill(sync["from"], {"HOME": os.path.expanduser("~"), **known})
     if source is None:
         fix = "Give its variables plain values in `env`, or with -e."

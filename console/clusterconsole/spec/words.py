@@ -59,9 +59,7 @@ def split(text: str) -> list[Word]:
     while piece := _PIECE.match(text, position):
         position, kind = piece.end(), piece.lastgroup
         if kind == "stray":
-            raise ValueError(
-                "it ends in a backslash" if piece[0] == "\\" else f"a {piece[0]} is never closed"
-            )
+            raise ValueError("it ends in a backslash" if piece[0] == "\\" else f"a {piece[0]} is never closed")
         if kind == "space":
             words += [] if word is None else [word]
             word = None
@@ -108,9 +106,7 @@ def expand(word: Word, values: Mapping[str, str]) -> str:
 def to_bash(word: Word, *, strict: bool = True) -> str:
     """Bash source for exactly one argument. If strict, an unset variable ends the shell."""
     source = "".join(
-        shlex.quote(part) if isinstance(part, str) else _variable_to_bash(part, strict)
-        for part in parts(word)
-        if part
+        shlex.quote(part) if isinstance(part, str) else _variable_to_bash(part, strict) for part in parts(word) if part
     )
     return source or "''"
 
@@ -120,9 +116,7 @@ def _variable_to_bash(variable: Variable, strict: bool) -> str:
         return '"${' + variable.name + ('?is not set}"' if strict else '-}"')
     # Single quotes are text inside "${...}", so the default is written in double ones.
     default = "".join(
-        '"' + re.sub(r'([$`"\\])', r"\\\1", part) + '"'
-        if isinstance(part, str)
-        else _variable_to_bash(part, strict)
+        '"' + re.sub(r'([$`"\\])', r"\\\1", part) + '"' if isinstance(part, str) else _variable_to_bash(part, strict)
         for part in parts(variable.default)
         if part
     )

@@ -41,9 +41,7 @@ class Lab:
     setup = f"export PATH={shlex.quote(str(ENVIRONMENT_BIN))}:$PATH"
     wait_until = staticmethod(wait_until)
 
-    def __init__(
-        self, node_count=2, *, sshd_extra=(), login_shell="/bin/bash", shared_home=False, visible=()
-    ):
+    def __init__(self, node_count=2, *, sshd_extra=(), login_shell="/bin/bash", shared_home=False, visible=()):
         self.sshd_extra, self.login_shell = sshd_extra, login_shell
         self._node_count, self._shares_home, self._also_visible = node_count, shared_home, visible
         self._machines = {}
@@ -80,9 +78,7 @@ class Lab:
         return self.hub_run([ENVIRONMENT_BIN / "clusterconsole", *args], **options)
 
     def console_command(self, *args, env=None, cwd=None, machine="a"):
-        return self.machine(machine).command(
-            [ENVIRONMENT_BIN / "clusterconsole", *args], env, cwd or self.work
-        )
+        return self.machine(machine).command([ENVIRONMENT_BIN / "clusterconsole", *args], env, cwd or self.work)
 
     def spawn_console(self, *args, env=None, cwd=None, machine="a", **popen_options):
         argv, full_env = self.console_command(*args, env=env, cwd=cwd, machine=machine)

@@ -43,9 +43,7 @@ class Machine:
         """The argv and environment that run `argv` here. A None in `env` unsets that variable."""
         # nsenter must outlive a Ctrl-C, to pass on the command's exit status.
         enter = ["env", "--ignore-signal=INT", *self._namespace.enter(), "env", "--default-signal"]
-        merged = {
-            name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None
-        }
+        merged = {name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None}
         return [*enter, "-C", str(cwd), *map(str, argv)], merged
 
     def processes(self, containing=""):

@@ -175,9 +175,7 @@ class Node:
 
         lines = [f"hostname {self.name}", "ip link set lo up", "mount -t sysfs sysfs /sys"]
         lines += [bind(self._system / "boot_id", "/proc/sys/kernel/random/boot_id")]
-        replaced = [
-            name for name in ("hosts", "passwd", "group", "machine-id") if Path("/etc", name).exists()
-        ]
+        replaced = [name for name in ("hosts", "passwd", "group", "machine-id") if Path("/etc", name).exists()]
         lines += [bind(self._system / name, f"/etc/{name}") for name in replaced]
         if self._lab.shared_home:
             lines.append(bind(self._lab.shared_home, self.path(self.home)))

@@ -20,9 +20,7 @@ _RETRY_DELAYS = (0.1, 0.4)
 class Admission:
     def __init__(self) -> None:
         self._gate = Gate(_AT_ONCE)
-        self._servers: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(_AT_ONCE_A_SERVER)
-        )
+        self._servers: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE_A_SERVER))
 
     def turn_at(self, server: Target) -> asyncio.Semaphore:
         return self._servers[server.route]

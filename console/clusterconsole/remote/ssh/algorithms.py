@@ -13,8 +13,7 @@ _PREFERRED = {
         "diffie-hellman-group-exchange-sha256"
     ),
     "ciphers": (
-        "aes128-gcm@openssh.com aes256-gcm@openssh.com aes128-ctr aes192-ctr aes256-ctr "
-        "chacha20-poly1305@openssh.com"
+        "aes128-gcm@openssh.com aes256-gcm@openssh.com aes128-ctr aes192-ctr aes256-ctr chacha20-poly1305@openssh.com"
     ),
     "macs": "hmac-sha2-256-etm@openssh.com hmac-sha2-512-etm@openssh.com hmac-sha2-256 hmac-sha2-512",
     "hostkeyalgorithms": (

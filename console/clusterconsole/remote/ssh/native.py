@@ -36,9 +36,7 @@ class _KeyRefused(Exception):
 
 
 class NativeSsh:
-    def __init__(
-        self, credentials: Credentials, trust: Trust, admission: Admission, processes: Processes
-    ) -> None:
+    def __init__(self, credentials: Credentials, trust: Trust, admission: Admission, processes: Processes) -> None:
         self._credentials = credentials
         self._trust = trust
         self._admission = admission
@@ -101,10 +99,7 @@ class NativeSsh:
 
     async def _ask_about(self, target: Target, trust: HostTrust, fingerprint: str) -> None:
         trust.refuse_if_changed(fingerprint)
-        asks = (
-            target.choice("stricthostkeychecking", "ask") == "ask"
-            and target.choice("batchmode", "no") == "no"
-        )
+        asks = target.choice("stricthostkeychecking", "ask") == "ask" and target.choice("batchmode", "no") == "no"
         if not (asks and await self._trust.confirm(trust.name, fingerprint)):
             raise failures.unknown_key(target, fingerprint)
 
@@ -118,9 +113,7 @@ class NativeSsh:
         trust.remember(key.get_algorithm(), key.public_data)
         return True
 
-    async def _try(
-        self, target: Target, trust: HostTrust, offer: list[str], start: Start | None
-    ) -> Connection:
+    async def _try(self, target: Target, trust: HostTrust, offer: list[str], start: Start | None) -> Connection:
         jump = await self._jump(target.jump) if target.jump else None
         attempt = Attempt(target.timeout)
         questions = Questions(self._credentials, target)
@@ -145,9 +138,7 @@ class NativeSsh:
         except asyncssh.HostKeyNotVerifiable as error:
             raise _KeyRefused(login.refused_key, error.reason) from None
         except asyncssh.PermissionDenied:
-            if any(
-                file.needs_hardware or not (file.public or file.locked) for file in self._keys.files(target)
-            ):
+            if any(file.needs_hardware or not (file.public or file.locked) for file in self._keys.files(target)):
                 raise failures.NeedsSystemSsh(login.refusal()) from None
             raise login.refusal() from None
         except asyncssh.KeyExchangeFailed as error:

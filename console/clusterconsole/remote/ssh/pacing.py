@@ -139,9 +139,7 @@ class Shared(Generic[K, V]):
             task = None
         if task is None:
             task = self._tasks[key] = asyncio.ensure_future(work())
-            task.add_done_callback(
-                lambda done: done.cancelled() or done.exception()
-            )  # none may be left to see it
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # none may be left to see it
         return await asyncio.shield(task)
 
     def close(self) -> None:

@@ -39,9 +39,7 @@ class Questions:
         return await self._ask(f"answer of {self._account} to {prompt}", question, f"an answer to {prompt!r}")
 
     async def passphrase(self, path: object) -> str | None:
-        return await self._ask(
-            f"passphrase of {path}", f"Passphrase for {path}:", f"the passphrase of {path}"
-        )
+        return await self._ask(f"passphrase of {path}", f"Passphrase for {path}:", f"the passphrase of {path}")
 
     def logged_in(self) -> None:
         if given := self._given[self._password_topic]:

@@ -133,11 +133,7 @@ class SystemSsh:
             with attempt.paused():
                 reply = await self._answer(target, questions, prompt)
             if reply is None and "passphrase" not in prompt:
-                pipe.log += (
-                    b"Permission denied\n"
-                    if "fingerprint" not in prompt
-                    else b"Host key verification failed\n"
-                )
+                pipe.log += b"Permission denied\n" if "fingerprint" not in prompt else b"Host key verification failed\n"
                 pipe.close()  # ssh would send an empty password, which counts towards a lock-out
             return reply
 
@@ -177,9 +173,7 @@ class SystemSsh:
 
     def _explain(self, target: Target, questions: Questions, log: bytes) -> UnreachableError:
         said = _CHATTER.sub(b"", log).decode(errors="replace")
-        fingerprints = re.findall(
-            r"(?:host key: \S+ |host is\s+)(SHA256:[\w+/]+)", log.decode(errors="replace")
-        )
+        fingerprints = re.findall(r"(?:host key: \S+ |host is\s+)(SHA256:[\w+/]+)", log.decode(errors="replace"))
         fingerprint = fingerprints[-1] if fingerprints else "of a jump host"
         if _CHANGED in log:
             path = re.search(r"Offending \S+ key in (.*):\d+", said)
@@ -193,9 +187,7 @@ class SystemSsh:
             return failures.denied(target, *questions.explain_refusal() or (said.strip().splitlines()[-1],))
         if f"Could not resolve hostname {target.host}:" in said:
             return failures.unknown_name(target)
-        if found := re.search(
-            r"(?:ssh: connect to host .* port \d+|open failed: connect failed): (.*)", said
-        ):
+        if found := re.search(r"(?:ssh: connect to host .* port \d+|open failed: connect failed): (.*)", said):
             return failures.cannot_connect(target, found[1])
         if re.search(r"Connection (closed|reset) by", said):
             return failures.dropped(target)

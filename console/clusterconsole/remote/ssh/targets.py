@@ -16,9 +16,7 @@ from clusterconsole.remote.ssh.target import Target
 from clusterconsole.spec.node import Node
 from clusterconsole.text import one_line
 
-_HOP = re.compile(
-    r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?"
-)
+_HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?")
 _SHELL_SYNTAX = re.compile(r"""^-|[\s\x00-\x1f'"`$\\;&<>|(){}]""")
 _UNQUOTED = ("identityfile", "certificatefile", "identityagent", "proxycommand", "setenv", "user")
 _FLAGS = {"user": "-l", "port": "-p", "identityfile": "-i", "proxyjump": "-J"}

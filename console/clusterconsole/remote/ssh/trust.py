@@ -102,9 +102,7 @@ class HostTrust:
     def remember(self, kind: str, key: bytes) -> None:
         if self._own:
             with suppress(OSError):  # ssh goes on too
-                self._own[0].add(
-                    self.name, kind, key, hashed=self._target.choice("hashknownhosts", "no") == "yes"
-                )
+                self._own[0].add(self.name, kind, key, hashed=self._target.choice("hashknownhosts", "no") == "yes")
 
     def _is_loopback(self) -> bool:
         direct = not (self._target.jump or self._target.word("proxycommand"))

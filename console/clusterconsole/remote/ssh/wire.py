@@ -47,9 +47,7 @@ class Wire(asyncio.Protocol, asyncssh.SSHTCPSession[bytes]):
     async def create_connection(self, factory: Callable[[], Any], host: str, port: int) -> tuple[None, Any]:
         self._connection = factory()
         if self._jump:
-            opening = self._jump.create_connection(
-                lambda: self, host, port, window=WINDOW, max_pktsize=PACKET
-            )
+            opening = self._jump.create_connection(lambda: self, host, port, window=WINDOW, max_pktsize=PACKET)
             task = asyncio.ensure_future(opening)  # a channel that opens too late must still be closed
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.shield(task)
@@ -58,9 +56,7 @@ class Wire(asyncio.Protocol, asyncssh.SSHTCPSession[bytes]):
             proxy = _Proxy(self)
             proxy.attach(await self._processes.start(shell, proxy))
         else:
-            await asyncio.get_running_loop().create_connection(
-                lambda: self, sock=await _connect(self._target)
-            )
+            await asyncio.get_running_loop().create_connection(lambda: self, sock=await _connect(self._target))
         return None, self._connection
 
     def cut(self) -> None:
