@@ -31,6 +31,8 @@ class Decoder:
             header_size, blob_size = _LENGTHS.unpack_from(self._buffer)
             if header_size > MAX_HEADER or blob_size > MAX_BLOB:
                 raise FramingError("a frame is too large")
+            if self._buffer[_LENGTHS.size : _LENGTHS.size + 1] not in (b"", b"{"):  # or we would wait for the rest
+                raise FramingError("a frame's header is not an object")
             blob_start = _LENGTHS.size + header_size
             end = blob_start + blob_size
             if len(self._buffer) < end:
@@ -42,9 +44,7 @@ class Decoder:
 
 def _header(text: bytearray) -> dict[str, Any]:
     try:
-        header = json.loads(text.decode())
+        header: dict[str, Any] = json.loads(text.decode())
     except (ValueError, RecursionError) as error:
         raise FramingError("a frame's header is not JSON") from error
-    if not isinstance(header, dict):
-        raise FramingError("a frame's header is not an object")
     return header

@@ -31,22 +31,18 @@ class Agent:
         self.connections = 0  # a new connection is a new agent, which remembers nothing
         self._dialer = dialer
         self._channel: Channel | None = None
-        self._greeting: Greeting | None = None
-        self._connecting: asyncio.Task[None] | None = None
-        self._failure: NodeError | None = None
+        self._login: asyncio.Task[Greeting | UnreachableError] | None = None
         self._retry_at = 0.0
 
     async def connect(self) -> Greeting:
         """Connect unless connected. A failure is repeated for a moment, so each caller need not wait for its own."""
-        if not (self._greeting and self._channel and not self._channel.failure):
-            if not self._connecting and time.monotonic() >= self._retry_at:
-                self._connecting = asyncio.create_task(self._connect())
-            if self._connecting:
-                await asyncio.shield(self._connecting)
-        if self._failure:
-            raise type(self._failure)(self._failure.message, self._failure.fix)
-        assert self._greeting
-        return self._greeting
+        if self._login is None or (self._login.done() and self._is_due()):
+            self._channel = Channel(self.node)
+            self._login = asyncio.create_task(self._log_in(self._channel))
+        outcome = await asyncio.shield(self._login)
+        if isinstance(outcome, UnreachableError):
+            raise type(outcome)(outcome.message, outcome.fix)
+        return outcome
 
     async def ask(self, op: str, reply: type[Reply], /, **arguments: Any) -> Reply:
         """Call the agent's "module.function". Raises NodeError, and UnreachableError when the link fails."""
@@ -69,26 +65,29 @@ class Agent:
         self._retry_at = 0.0
 
     def close(self) -> None:
-        if self._connecting:
-            self._connecting.cancel()
+        """Hang up. The next request connects again."""
+        if self._login:
+            self._login.cancel()
+            self._login = None
         if self._channel:
             self._channel.close()
 
-    async def _connect(self) -> None:
-        self._greeting = None
-        channel = self._channel = Channel()
+    def _is_due(self) -> bool:
+        return bool(self._channel and self._channel.failure) and time.monotonic() >= self._retry_at
+
+    async def _log_in(self, channel: Channel) -> Greeting | UnreachableError:
         try:
             await channel.boot(await self._dialer.open(self.node, bundle.command(self.node), channel))
             value, _ = await channel.request("session.hello", {"node": self.name, "state_dir": self.node.state_dir})
-            self._greeting, self._failure = _typed(value, Greeting), None
-            self.connections += 1
+            greeting = _typed(value, Greeting)
         except NodeError as error:
             channel.close()
-            self._failure = error if isinstance(error, UnreachableError) else UnreachableError(error.message)
             wait = _RETRY_LOGIN_AFTER_S if isinstance(error, LoginError) else _RETRY_AFTER_S
             self._retry_at = time.monotonic() + wait
-        finally:
-            self._connecting = None
+            return error if isinstance(error, UnreachableError) else UnreachableError(error.message)
+        self.connections += 1
+        self._retry_at = 0.0
+        return greeting
 
 
 def _typed(value: Any, reply: type[Reply]) -> Reply:

@@ -8,6 +8,7 @@ from clusterconsole.agent import framing
 from clusterconsole.errors import NodeError, UnreachableError
 from clusterconsole.remote import bundle
 from clusterconsole.remote.pipe import Pipe
+from clusterconsole.spec.node import Node
 from clusterconsole.text import one_line
 
 # Counted in ticks of our own loop, so time that we slept through is never the node's silence.
@@ -15,6 +16,8 @@ _TICK_S = 1.0
 _PING_AFTER_TICKS = 2
 _DEAD_AFTER_TICKS = 7
 _BOOT_TICKS = 30
+_IDLE_PING_TICKS = 30  # firewalls forget a quiet connection
+_PING = {"id": 0, "op": "ping"}
 _KEPT_OUTPUT = 4096
 _SLOWEST_UPLOAD_BYTES_PER_TICK = 32 << 10
 
@@ -22,7 +25,8 @@ _SLOWEST_UPLOAD_BYTES_PER_TICK = 32 << 10
 class Channel:
     """The Receiver of a pipe to the agent. Once closed it stays closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, node: Node) -> None:
+        self._node = node
         self._loop = asyncio.get_running_loop()
         self._pipe: Pipe | None = None
         self._ready = asyncio.Event()
@@ -32,7 +36,8 @@ class Channel:
         self._decoder = framing.Decoder()
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[tuple[Any, bytes]]] = {}
-        self._silent_ticks = 0
+        self._owes_answer = True  # stays so when a caller gives up, or impatient callers would hide a dead node
+        self._silent_ticks = self._idle_ticks = 0
         self._timer: asyncio.TimerHandle | None = None
         self.failure: UnreachableError | None = None
 
@@ -51,7 +56,7 @@ class Channel:
         number = next(self._ids)
         self._pending[number] = self._loop.create_future()
         self._silent_ticks -= len(blob) // _SLOWEST_UPLOAD_BYTES_PER_TICK  # a ping would queue behind it
-        self._pipe.write(framing.encode({"id": number, "op": op, "args": arguments}, blob))
+        self._send({"id": number, "op": op, "args": arguments}, blob)
         try:
             return await self._pending[number]
         finally:
@@ -76,7 +81,8 @@ class Channel:
             if marker:
                 self._ready.set()
         elif not self.failure:
-            self._silent_ticks = 0
+            self._owes_answer = False
+            self._silent_ticks = self._idle_ticks = 0
             try:
                 for header, blob in self._decoder.feed(data):
                     self._deliver(header, blob)
@@ -91,10 +97,15 @@ class Channel:
             self.close(reason or "the connection was lost")
             return
         said = one_line((self._complaints.strip() or self._chatter.strip()).rpartition(b"\n")[2])
-        self.close(
-            f"the agent did not start: {said or reason or 'the login ended at once'}",
-            "A node needs Python 3.7 or later as python3; name another with `python:` in the inventory.",
-        )
+        fix = "A node needs Python 3.7 or later as python3; name another with `python:` in the inventory."
+        if self._node.exec_prefix:
+            fix = f"Check that `exec_prefix` works on the node and passes its input on (docker exec -i). {fix}"
+        self.close(f"the agent did not start: {said or reason or 'the login ended at once'}", fix)
+
+    def _send(self, header: dict[str, Any], blob: bytes = b"") -> None:
+        assert self._pipe
+        self._owes_answer = True
+        self._pipe.write(framing.encode(header, blob))
 
     def _deliver(self, header: dict[str, Any], blob: bytes) -> None:
         if not isinstance(header.get("id"), int):
@@ -111,6 +122,11 @@ class Channel:
     def _tick(self) -> None:
         assert self._pipe
         self._timer = self._loop.call_later(_TICK_S, self._tick)
+        if not (self._owes_answer or self._pending):
+            self._idle_ticks += 1
+            if self._idle_ticks >= _IDLE_PING_TICKS:
+                self._send(_PING)
+            return
         self._silent_ticks += 1
         if self._answered and self._silent_ticks >= _DEAD_AFTER_TICKS:
             self.close("it stopped answering", "Check that the node and its network are up.")
@@ -119,4 +135,4 @@ class Channel:
         elif not self._ready.is_set():
             self._pipe.write(b"\n")  # for a login script that reads a line
         elif self._answered and self._silent_ticks >= _PING_AFTER_TICKS:
-            self._pipe.write(framing.encode({"id": 0, "op": "ping"}))
+            self._send(_PING)

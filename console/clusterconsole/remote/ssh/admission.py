@@ -14,7 +14,9 @@ V = TypeVar("V")
 
 _AT_ONCE = 48
 _AT_ONCE_A_SERVER = 8  # by default, sshd starts to drop connections at 10 unfinished logins
-_RETRY_DELAYS = (0.1, 0.4)
+_TRIES = 3
+_TRIES_IN_A_CROWD = 8  # many addresses may be one sshd, which our own logins keep busy
+_FIRST_DELAY = 0.1
 
 
 class Admission:
@@ -31,9 +33,12 @@ class Admission:
 
     async def retrying(self, login: Callable[[], Awaitable[V]]) -> V:
         """A server hangs up when it is busy, or when a person took too long over a password."""
-        for delay in _RETRY_DELAYS:
+        tries = 0
+        while True:
             try:
                 return await login()
             except Dropped:
-                await asyncio.sleep(delay * random.uniform(1, 2))
-        return await login()
+                tries += 1
+                if tries >= (_TRIES_IN_A_CROWD if self._gate.crowd > _AT_ONCE_A_SERVER else _TRIES):
+                    raise
+            await asyncio.sleep(_FIRST_DELAY * 2 ** (tries - 1) * random.uniform(1, 2))

@@ -6,6 +6,7 @@ import glob
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -31,8 +32,28 @@ class Undecided(Exception):
 class _Line(Struct):
     keyword: str
     words: list[str]
-    included: "list[list[_Line]]" = []
-    names: frozenset[str] | None = None  # of a Host line with no wildcard, for a quick look-up
+    included: "list[_File]" = []
+
+
+class _File:
+    """Blocks of lines, each led by its Host or Match. Those that list plain names are found without a search."""
+
+    def __init__(self, lines: Iterable[_Line]) -> None:
+        self._blocks: list[list[_Line]] = [[]]
+        self._general = [0]
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        for line in lines:
+            if line.keyword in ("host", "match"):
+                if line.keyword == "match" or re.search("[*?!]", "".join(line.words)):
+                    self._general.append(len(self._blocks))
+                else:
+                    for name in set(line.words):
+                        self._by_name[name].append(len(self._blocks))
+                self._blocks.append([])
+            self._blocks[-1].append(line)
+
+    def lines_for(self, host: str) -> list[_Line]:
+        return [line for index in sorted(self._general + self._by_name.get(host, [])) for line in self._blocks[index]]
 
 
 class SshConfig:
@@ -51,17 +72,25 @@ class SshConfig:
     def options(self, name: str, given: Options) -> Options:
         """What `ssh NAME` would use, with `given` as its command line."""
         options = dict(given)
-        for lines in self._files:
-            _apply(lines, options, name, name, final=False)
+        for file in self._files:
+            _apply(file, options, name, name, final=False)
         options["hostname"] = [_hostname(options, name)]
         if self._rereads:
-            for lines in self._files:
-                _apply(lines, options, options["hostname"][0], name, final=True)
+            for file in self._files:
+                _apply(file, options, options["hostname"][0], name, final=True)
         if options.get("canonicalizehostname", ["no"])[0].lower() not in ("no", "false"):
             raise Undecided("CanonicalizeHostname")
         return options
 
-    def _read(self, path: Path, folder: Path, depth: int) -> list[_Line]:
+    def singles_out(self, name: str) -> bool:
+        """Whether the config says anything of this name that it does not say of every host."""
+        given = {"hostname": ["-"]}
+        try:
+            return self.options(name, given) != self.options("", given)
+        except Undecided:
+            return True
+
+    def _read(self, path: Path, folder: Path, depth: int) -> _File:
         if depth > _MAX_INCLUDE_DEPTH:
             raise FileError(path, None, "Include goes round in a circle", "Remove the Include of itself.")
         try:
@@ -81,12 +110,10 @@ class SshConfig:
                 patterns = (str(folder / os.path.expanduser(word)) for word in line.words)
                 found = (Path(name) for pattern in patterns for name in sorted(glob.glob(pattern)))
                 line.included = [self._read(file, folder, depth + 1) for file in found if file.is_file()]
-            elif line.keyword == "host" and not re.search("[*?!]", "".join(line.words)):
-                line.names = frozenset(line.words)
             elif line.keyword == "match" and "final" in map(str.lower, line.words):
                 self._rereads = True
             lines.append(line)
-        return lines
+        return _File(lines)
 
 
 def _parse_line(text: str) -> _Line | None:
@@ -140,12 +167,12 @@ def _hostname(options: Options, name: str) -> str:
     return host if ":" in host else host.lower()
 
 
-def _apply(lines: list[_Line], options: Options, host: str, name: str, *, final: bool) -> None:
+def _apply(file: _File, options: Options, host: str, name: str, *, final: bool) -> None:
     active = True
-    for line in lines:
+    for line in file.lines_for(host):
         keyword = line.keyword
         if keyword == "host":
-            active = matches(host, line.words) if line.names is None else host in line.names
+            active = matches(host, line.words)
         elif keyword == "match":
             active = _match(line.words, options, name, final=final)
         elif not active:

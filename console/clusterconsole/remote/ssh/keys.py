@@ -10,7 +10,7 @@ from time import monotonic
 
 from clusterconsole.remote.ssh.known_hosts import file_version
 from clusterconsole.remote.ssh.library import asyncssh
-from clusterconsole.remote.ssh.pacing import Attempt, Shared
+from clusterconsole.remote.ssh.pacing import Attempt, Shared, detached
 from clusterconsole.remote.ssh.questions import Questions
 from clusterconsole.remote.ssh.target import Target
 
@@ -103,8 +103,7 @@ class Agent:
 
     async def sign(self, key: bytes, attempt: Attempt, data: bytes, algorithm: bytes) -> bytes:
         # A request given up half way would leave its reply for the next one, so it runs to its end.
-        request = asyncio.ensure_future(self._client.sign(key, data, _AGENT_RSA_FLAGS.get(algorithm, 0)))
-        request.add_done_callback(lambda done: done.cancelled() or done.exception())
+        request = detached(self._client.sign(key, data, _AGENT_RSA_FLAGS.get(algorithm, 0)))
         with attempt.paused():
             await asyncio.wait([request], timeout=_AGENT_SIGN_TIMEOUT)
         if not request.done():

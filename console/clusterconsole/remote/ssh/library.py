@@ -1,9 +1,35 @@
-"""asyncssh, imported without its warnings about old ciphers."""
+"""asyncssh, without the work that it does for features that we never use."""
 
+import ctypes.util
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
+
+def _nothing(*_: object, **__: object) -> None:
+    return None
+
+
+@contextmanager
+def _without_extras() -> Iterator[None]:
+    """Its search for optional C libraries runs ldconfig, gcc and ld; with X.509, that is half of its import."""
+    sys.modules.setdefault("asyncssh.crypto.x509", None)  # type: ignore[arg-type]
+    find_library, ctypes.util.find_library = ctypes.util.find_library, _nothing
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about old ciphers
+            yield
+    finally:
+        ctypes.util.find_library = find_library
+
+
+with _without_extras():
     import asyncssh
+
+# It words a log entry for every packet before it asks whether anyone listens.
+asyncssh.logging.SSHLogger.log = _nothing  # type: ignore[method-assign]
+asyncssh.packet.SSHPacketLogger.log_sent_packet = _nothing  # type: ignore[method-assign]
+asyncssh.packet.SSHPacketLogger.log_received_packet = _nothing  # type: ignore[method-assign]
 
 __all__ = ["asyncssh"]

@@ -143,6 +143,8 @@ class NativeSsh:
             raise login.refusal() from None
         except asyncssh.KeyExchangeFailed as error:
             raise failures.NeedsSystemSsh(_no_common_algorithm(target, error.reason)) from None
+        except ValueError as error:  # a setting or a name that asyncssh does not take
+            raise failures.NeedsSystemSsh(failures.cannot_connect(target, str(error))) from None
         except (asyncssh.Error, OSError) as error:
             if jump and jump.is_closed():
                 raise failures.dropped(target) from None

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any, Generic, TypeVar
@@ -15,6 +15,13 @@ _ALL_QUIET = 0.25  # with no login heard from for this long, the wait is for dea
 _ONE_QUIET = 2.0
 _STEPS_A_TURN = 4
 _TRICKLE_FACTOR = 8  # a server that keeps talking gets this many timeouts in all
+
+
+def detached(work: Awaitable[V]) -> asyncio.Future[V]:
+    """A task that runs to its end, and may fail with nobody left to see it."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
 
 
 class Attempt:
@@ -68,6 +75,10 @@ class Gate:
         self._inside: set[Attempt] = set()
         self._queue: deque[tuple[Attempt, asyncio.Future[None]]] = deque()
         self._sweeper: asyncio.TimerHandle | None = None
+
+    @property
+    def crowd(self) -> int:
+        return len(self._inside)
 
     async def run(self, attempt: Attempt, login: Callable[[], Coroutine[Any, Any, V]]) -> V:
         turn = asyncio.get_running_loop().create_future()
@@ -126,7 +137,7 @@ class Shared(Generic[K, V]):
     """Work done once for all who ask. It outlives a caller that gives up; a failure is not kept."""
 
     def __init__(self) -> None:
-        self._tasks: dict[K, asyncio.Task[V]] = {}
+        self._tasks: dict[K, asyncio.Future[V]] = {}
 
     async def get(
         self, key: K, work: Callable[[], Coroutine[Any, Any, V]], stale: Callable[[V], bool] | None = None
@@ -138,8 +149,7 @@ class Shared(Generic[K, V]):
                 return task.result()
             task = None
         if task is None:
-            task = self._tasks[key] = asyncio.ensure_future(work())
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # none may be left to see it
+            task = self._tasks[key] = detached(work())
         return await asyncio.shield(task)
 
     def close(self) -> None:

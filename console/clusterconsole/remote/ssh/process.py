@@ -38,16 +38,16 @@ class ProcessPipe(asyncio.SubprocessProtocol):
         self._loop.call_soon(self._end)
         self._loop.call_later(_GRACE, self._signal, signal.SIGKILL)
 
-    def hang_up(self) -> None:
+    def hang_up(self, *, whole_group: bool = True) -> None:
         """Close, for a process that has nothing to finish."""
-        self._signal(signal.SIGHUP)
+        self._signal(signal.SIGHUP, whole_group)
         self.close()
 
-    def _signal(self, number: int) -> None:
-        """Signal the process's group, which we made, while its leader lives."""
+    def _signal(self, number: int, whole_group: bool = True) -> None:
+        """Signal the process, or the group that we made for it, while it lives."""
         if self._transport.get_returncode() is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._transport.get_pid(), number)
+                (os.killpg if whole_group else os.kill)(self._transport.get_pid(), number)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)

@@ -61,7 +61,7 @@ def _describe_loss(error: Exception | None) -> str:
     return "the SSH connection was lost" + ("" if detail == "connection lost" else f": {detail}")
 
 
-def _environment(target: Target) -> dict[bytes, bytes]:
+def _environment(target: Target) -> dict[bytes | str, bytes | str]:
     env = {}
     if patterns := target.options.get("sendenv"):
         patterns = [f"!{word[1:]}" if word.startswith("-") else word for word in patterns]

@@ -53,7 +53,8 @@ class SshPipe:
     def close(self) -> None:
         self._closed_by_us = True
         if self.process:
-            self.process.hang_up()
+            # After a login, its group may hold the jump connection of a master that others now use.
+            self.process.hang_up(whole_group=not self.running)
 
     def output_received(self, data: bytes) -> None:
         if self.running or not self.settled.is_set():

@@ -35,14 +35,17 @@ class Targets:
         return shutil.which("ssh")
 
     async def of(self, node: Node) -> Target:
+        name, address = node.name, node.address
+        if address and (_SHELL_SYNTAX.search(name) or not self._config.singles_out(name)):
+            name, address = address, None  # the name is only a label, and the config may speak of the address
         given = {
-            "hostname": node.address and node.address.replace("%", "%%"),
+            "hostname": address and address.replace("%", "%%"),
             "port": node.port,
             "user": node.user,
             "identityfile": node.identity_file,
             "proxyjump": node.jump,
         }
-        return await self._target(node.name, given, depth=0)
+        return await self._target(name, given, depth=0)
 
     def ssh_command(self, name: str, given: Options, *flags: str, because: str) -> list[str]:
         if self.ssh is None:

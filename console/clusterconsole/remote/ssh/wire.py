@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from clusterconsole.remote.ssh.library import asyncssh
-from clusterconsole.remote.ssh.pacing import Attempt, Steps
+from clusterconsole.remote.ssh.pacing import Attempt, Steps, detached
 from clusterconsole.remote.ssh.process import Processes, ProcessPipe
 from clusterconsole.remote.ssh.target import Target
 
@@ -48,9 +48,7 @@ class Wire(asyncio.Protocol, asyncssh.SSHTCPSession[bytes]):
         self._connection = factory()
         if self._jump:
             opening = self._jump.create_connection(lambda: self, host, port, window=WINDOW, max_pktsize=PACKET)
-            task = asyncio.ensure_future(opening)  # a channel that opens too late must still be closed
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.shield(task)
+            await asyncio.shield(detached(opening))  # a channel that opens too late must still be closed
         elif command := self._target.word("proxycommand"):
             shell = [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {self._target.expand(command)}"]
             proxy = _Proxy(self)
