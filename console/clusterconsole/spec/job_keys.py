@@ -87,6 +87,7 @@ PATH_KEYS = {
     "path": Key(_PATH, "A file, a folder or a glob that every node must have."),
     "optional": Key(sizable(FLAG), "Go on without it."),
     "args": Key(WORDS, "Arguments to add when every node has it."),
+    "or_hub_name": Key(sizable(FLAG), "A value shaped like org/model is a hub's name, and is not looked for."),
     "writable": Key(sizable(FLAG), "The job writes there."),
     "free": Key(_SIZE, "The free space needed there, such as 200GB."),
 }

@@ -1,6 +1,7 @@
 """One step: the job's settings, the step's own and the -e values, made into a Step."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,11 +17,12 @@ from clusterconsole.spec.kinds import STRINGS_SCHEMA, Kind, flatten, split_words
 from clusterconsole.spec.records import given
 from clusterconsole.spec.secrecy import refuse_exposed_secrets
 from clusterconsole.spec.sizing import Known, settle
-from clusterconsole.spec.words import Word
+from clusterconsole.spec.words import Word, variables
 
 _MERGED = ("name", "env", "needs", "args", "steps", "keep_going")
 _DURATIONS = ("timeout", "stop_grace", "join_timeout", "stall_after")
 _MIB = 1024**2
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class Section(Struct, frozen=True):
@@ -75,10 +77,19 @@ def _needs(of_job: Mapping[str, Any], own: Mapping[str, Any], known: Known) -> N
     for layer in (of_job, own):
         for _, entry in layer.get("paths") or ():
             by_path.setdefault(entry["path"], {}).update(settle(entry, known))
-    paths = tuple(PathNeed(free_bytes=need.pop("free", None), **need) for need in by_path.values())
+    wanted = [need for path, need in by_path.items() if _is_path(path, need.pop("or_hub_name", False), known)]
+    paths = tuple(PathNeed(free_bytes=need.pop("free", None), **need) for need in wanted)
     modules = dict.fromkeys([*(of_job.get("modules") or ()), *(own.get("modules") or ())])
     memory = settle({**of_job, **own}, known).get("card_memory")
     return Needs(paths, tuple(modules), None if memory is None else -(-memory // _MIB))
+
+
+def _is_path(path: Word, or_hub_name: bool, known: Known) -> bool:
+    """False for a variable that was emptied to do without it, and for a model that a hub serves."""
+    text = fill(path, known)
+    if text is None or any(variable.name not in known for variable in variables(path)):
+        return True
+    return bool(text) and not (or_hub_name and _HUB_NAME.fullmatch(text))
 
 
 def _sync(sync: Mapping[str, Word], workdir: Word | None, known: Known, where: Item) -> Sync:
