@@ -64,7 +64,9 @@ def _start(setting: Setting, node_rank: int, address: Word, scratch: str) -> lis
     argv += [*_resources(seat), *_ports(seat)]
     if node_rank:
         return [*argv, f"--address={address}", *_for_workers(setting.step.launcher_args)]
-    argv += ["--head", f"--port={setting.master_port}", f"--temp-dir={scratch}", "--include-dashboard=false"]
+    argv += ["--head", f"--port={setting.master_port}", f"--temp-dir={scratch}"]
+    if not any(word.startswith(("--dashboard-host", "--dashboard-port")) for word in setting.step.launcher_args):
+        argv.append("--include-dashboard=false")  # a job that places the dashboard gets it where it is installed
     return [*argv, *setting.step.launcher_args]
 
 
