@@ -22,6 +22,7 @@ class Process(NamedTuple):
     state: str
     cpu_ticks: int
     rss_bytes: int
+    reaped_ticks: int = 0  # the CPU time of children that it has waited for
 
     @property
     def identity(self) -> list[int]:
@@ -56,6 +57,7 @@ def find(pid: int) -> Process | None:
         fields[0].decode(),
         cpu_ticks,
         rss_bytes,
+        int(fields[13]) + int(fields[14]),
     )
 
 

@@ -1,0 +1,1 @@
+"""Raw facts about a node's cards and the machine around them."""

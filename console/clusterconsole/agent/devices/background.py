@@ -1,0 +1,60 @@
+"""A call that may block for minutes, made where it holds up nobody."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Callable
+
+from ..session import Json
+
+_NEVER = float("-inf")
+
+
+class Background:
+    """Makes one call at a time, on a thread of its own, and keeps the last outcome."""
+
+    def __init__(self, call: Callable[[], Json]) -> None:
+        self._call = call
+        self._changed = threading.Condition()
+        self._busy_since: float | None = None
+        self._again = False
+        self._finished = _NEVER
+        self.value: Json = None
+        self.error: str | None = None
+
+    def start(self, reuse_s: float | None) -> None:
+        """Have a call begin from now on; or, given `reuse_s`, make do with one under way or ended that recently."""
+        with self._changed:
+            if self._busy_since is not None:
+                self._again |= reuse_s is None
+            elif reuse_s is None or time.monotonic() - self._finished >= reuse_s:
+                self._busy_since = time.monotonic()
+                threading.Thread(target=self._work, daemon=True).start()
+
+    def outcome(self, deadline: float, patience_s: float = float("inf")) -> Json:
+        """The last outcome, waiting until `deadline` for a call that is not yet `patience_s` old."""
+        with self._changed:
+            if self._busy_since is not None:
+                deadline = min(deadline, self._busy_since + patience_s)
+                self._changed.wait_for(lambda: self._busy_since is None, deadline - time.monotonic())
+            now = time.monotonic()
+            return {
+                "value": self.value,
+                "error": self.error,
+                "age_s": None if self._finished == _NEVER else round(now - self._finished, 2),
+                "busy_s": None if self._busy_since is None else round(now - self._busy_since, 2),
+            }
+
+    def _work(self) -> None:
+        again = True
+        while again:
+            try:
+                value, error = self._call(), None
+            except Exception as failure:
+                value, error = None, str(failure) or type(failure).__name__
+            with self._changed:
+                self.value, self.error, self._finished = value, error, time.monotonic()
+                again, self._again = self._again, False
+                self._busy_since = self._finished if again else None
+                self._changed.notify_all()

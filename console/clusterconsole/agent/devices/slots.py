@@ -1,0 +1,61 @@
+"""What runs in each slot of a node that has no accelerator."""
+
+from __future__ import annotations
+
+import os
+from typing import Iterable
+
+from .. import processes
+from ..folders import Attempt, attempts_of, is_supervised
+from ..processes import Process
+from ..session import Json, Session
+from .meter import Counters, Meter
+
+_meter: Meter[dict[tuple[int, str], list[Process]]] = Meter()
+
+
+def memory_info() -> dict[str, int]:
+    """/proc/meminfo, in bytes."""
+    rows = (line.split() for line in processes.read_proc("meminfo").decode().splitlines())
+    return {row[0].rstrip(":"): int(row[1]) * 1024 for row in rows}
+
+
+def _trees(attempt: Attempt, table: dict[int, Process]) -> dict[int, list[Process]]:
+    """The attempt's processes by slot. With no ranks to tell them apart, all count towards its first."""
+    launch = attempt.launch()
+    slots = launch.get("cards") or []
+    trees = {}
+    for member in attempt.members().values():
+        rank = processes.alive(member.get("process"))
+        if rank and member.get("local_rank", len(slots)) < len(slots):
+            trees[slots[member["local_rank"]]] = processes.with_descendants(table, [rank.pid])
+    return trees or {slot: attempt.processes(table) for slot in slots[:1]}
+
+
+def read(session: Session, runs: Iterable[str]) -> Json:
+    latest = [attempt for run in runs for attempt in attempts_of(os.path.join(session.runs_folder, run))[-1:]]
+    live = [attempt for attempt in latest if is_supervised(attempt.status())]
+
+    def look() -> tuple[dict[tuple[int, str], list[Process]], Counters]:
+        table = processes.table() if live else {}
+        trees = {
+            (slot, f"{attempt.folder} {tree[0].identity if attempt.members() else ''}"): tree
+            for attempt in live
+            for slot, tree in _trees(attempt, table).items()
+            if tree
+        }
+        return trees, {key: sum(each.cpu_ticks + each.reaped_ticks for each in tree) for key, tree in trees.items()}
+
+    trees, rates = _meter.read(look)
+    return {
+        "cores": len(os.sched_getaffinity(0)),
+        "memory_total": memory_info().get("MemTotal"),
+        "slots": [
+            {
+                "index": key[0],
+                "busy_cores": rates[key] / processes.TICKS_PER_SECOND if key in rates else None,
+                "processes": [[each.pid, each.rss_bytes] for each in tree],
+            }
+            for key, tree in trees.items()
+        ],
+    }

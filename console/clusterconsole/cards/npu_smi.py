@@ -1,0 +1,146 @@
+"""What Ascend's npu-smi and hccn_tool print. Tables are read by `|` and by their headings, never by column."""
+
+import re
+from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clusterconsole.cards.card import Card, CardProcess
+from clusterconsole.text import one_line, printable
+
+Address = tuple[int, int]  # the NPU's id, and the chip's within it
+Row = list[str]
+
+_ID = re.compile(r"[0-9]{1,9}")
+_NUMBER = re.compile(r"-?[0-9]{1,12}(?:\.[0-9]{1,6})?")
+_FIGURE = re.compile(r"[Nn]/[Aa]|[^\s/]+(?:\s*/\s*[^\s/]+)?")  # a number, a `used / total` pair, or NA
+_HEADING = re.compile(r"([A-Za-z][A-Za-z -]{0,40}?) ?\([^)]{0,12}\)")
+_VERSION = re.compile(r"Version: ?([\w.-]{1,40})")
+
+
+class Chip(Struct, frozen=True):
+    address: Address
+    physical_id: int | None  # where the table prints one
+    card: Card
+
+
+class Table(Struct, frozen=True):
+    chips: tuple[Chip, ...]
+    version: str | None
+
+
+def parse_info(text: str) -> Table:
+    """`npu-smi info`. Each card's index is its position; anything that is not the table has no chips."""
+    lines = [line.strip() for line in printable(text.replace("\r", "")).split("\n")]
+    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("|")]
+    split = next((at for at, row in enumerate(rows) if _column(row, "process id", "pid") is not None), len(rows))
+    chips = _chips(rows[:split])
+    if rows[split:]:
+        held = _processes(rows[split], rows[split + 1 :])
+        chips = [replace(chip, card=replace(chip.card, processes=tuple(held.get(chip.address, ())))) for chip in chips]
+    version = _VERSION.search(text)
+    return Table(tuple(chips), version[1] if version else None)
+
+
+def parse_map(text: str) -> dict[Address, int]:
+    """`npu-smi info -m`: the index by which programs know each chip. Controllers (Mcu) have none."""
+    rows = (line.split()[:3] for line in text.splitlines())
+    numbered = (row for row in rows if len(row) == 3 and all(map(_ID.fullmatch, row)))
+    return {(int(npu), int(chip)): int(logic) for npu, chip, logic in numbered}
+
+
+def parse_link(text: str) -> str | None:
+    """`hccn_tool -i N -link -g`."""
+    match = re.search(r"link status ?: ?(\w{1,20})", text, re.IGNORECASE)
+    return match[1].upper() if match else None
+
+
+def _column(row: Row, *starts: str) -> int | None:
+    return next((at for at, cell in enumerate(row) if cell.lower().startswith(starts)), None)
+
+
+def _chips(rows: list[Row]) -> list[Chip]:
+    """A chip is two rows, each ending in a word (its health, then its bus id) and a cell of figures."""
+    rows = [row for row in rows if len(row) >= 3]
+    start = next((at for at, row in enumerate(rows[:-1]) if _column(row, "health") is not None), None)
+    if start is None:
+        return []
+    upper_heading, lower_heading, *body = rows[start:]
+    chips: list[Chip] = []
+    for upper, lower in pairwise(body):
+        npu, *name = " ".join(upper[:-2]).split() or [""]
+        # The second row is told by its bus id, or where there is none by having no name.
+        ids = " ".join(lower[:-2]).split()
+        if not (_ID.fullmatch(npu) and name and ":" not in upper[-2] and _is_lower(lower, ids)):
+            continue
+        if _is_lower(upper, [npu, *name]) and upper[-2].upper() in ("NA", "N/A", "-", ""):
+            continue
+        numbers = [int(word) for word in ids if _ID.fullmatch(word)]
+        figures = _figures(upper_heading, upper) | _figures(lower_heading, lower)
+        card = _card(len(chips), " ".join(name), upper[-2], lower[-2], figures)
+        chips.append(Chip((int(npu), numbers[0] if numbers else 0), numbers[1] if numbers[1:] else None, card))
+    return chips
+
+
+def _is_lower(row: Row, ids: list[str]) -> bool:
+    return ":" in row[-2] or (_word(row[-2]) is None and all(map(_ID.fullmatch, ids)))
+
+
+def _figures(heading: Row, row: Row) -> dict[str, str]:
+    """The last cell's figures by the first word of their headings."""
+    names = [re.split("[ -]", name.lower().removeprefix("npu "))[0] for name in _HEADING.findall(heading[-1])]
+    values = _FIGURE.findall(row[-1])
+    if len(values) < len(names):
+        # One is blank, and nothing says which; but pairs and single figures cannot be taken for each other.
+        pairs = [name for name in names if name in ("hugepages", "memory", "ddr", "hbm")]
+        singles = [name for name in names if name not in pairs]
+        groups = (pairs, [v for v in values if "/" in v]), (singles, [v for v in values if "/" not in v])
+        return {name: value for ns, vs in groups if len(ns) == len(vs) for name, value in zip(ns, vs, strict=True)}
+    return dict(zip(names, values, strict=False))
+
+
+def _card(index: int, name: str, health: str, bus_id: str, figures: dict[str, str]) -> Card:
+    pairs = [figures[key].partition("/") for key in ("hbm", "memory", "ddr") if key in figures]
+    # A chip with no HBM may still have the column, as 0 / 0.
+    used, _, total = next((pair for pair in pairs if _number(pair[2]) != 0), ("", "", ""))
+    return Card(
+        index,
+        "ascend",
+        one_line(name),
+        _word(health),
+        util_percent=_number(figures.get("aicore") or figures.get("util") or figures.get("ai") or ""),
+        memory_used_mib=_whole(used),
+        memory_total_mib=_whole(total),
+        temperature_c=_number(figures.get("temp") or figures.get("temperature") or ""),
+        power_w=_number(figures.get("power", "")),
+        bus_id=_word(bus_id),
+    )
+
+
+def _processes(heading: Row, rows: list[Row]) -> dict[Address, list[CardProcess]]:
+    pid_at = _column(heading, "process id", "pid") or 0
+    memory_at = _column(heading, "process memory", "memory")
+    held: dict[Address, list[CardProcess]] = {}
+    for row in rows:
+        ids = " ".join(row[:pid_at]).split()
+        if len(row) < len(heading) or not ids or not all(map(_ID.fullmatch, [*ids, row[pid_at]])):
+            continue
+        # Counted from the right, since a process's name may hold a `|`.
+        memory = None if memory_at is None else _whole(row[memory_at - len(heading)])
+        address = int(ids[0]), int(ids[1]) if ids[1:] else 0
+        held.setdefault(address, []).append(CardProcess(int(row[pid_at]), memory))
+    return held
+
+
+def _word(cell: str) -> str | None:
+    return None if cell.upper() in ("", "-", "NA", "N/A") else one_line(cell)
+
+
+def _number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text.strip()) else None
+
+
+def _whole(text: str) -> int | None:
+    number = _number(text)
+    return None if number is None else int(number)
