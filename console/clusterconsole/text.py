@@ -26,7 +26,9 @@ def printable(text: str | bytes, *, colours: bool = False) -> str:
 
 def one_line(text: str | bytes, limit: int = 300) -> str:
     """Printable text on a single line of at most `limit` characters."""
-    line = " ".join(printable(text[: limit * 8]).split())
+    start = text[: limit * 8]
+    start = start.decode(errors="replace") if isinstance(start, bytes) else start
+    line = " ".join(printable(start.replace("\r", " ")).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
