@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from tests.lab.support.client import Client
 from tests.lab.support.lab import Lab
 from tests.lab.support.needs import require
 
@@ -25,6 +28,23 @@ def lab(make_lab):
 @pytest.fixture
 def lab3(make_lab):
     return make_lab(3)
+
+
+@pytest.fixture
+def client(monkeypatch):
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))  # short enough for sockets
+        monkeypatch.setenv("HOME", folder)
+        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+        yield Client(stack, Path(folder))
+
+
+@pytest.fixture(params=["asyncssh", "openssh"])
+def either_client(client, request):
+    """The client on each of its carriers. A ControlPath is one of the settings that it leaves to ssh."""
+    if request.param == "openssh":
+        client.always = f"ControlPath {client.folder}/%C"
+    return client
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shlex
 import sys
 import zlib
@@ -25,8 +26,14 @@ _BOOTSTRAP = (
 
 def command(node: Node) -> str:
     python = node.python or (sys.executable if node.is_local and not node.exec_prefix else "python3")
-    program = "~/" + shlex.quote(python[2:]) if python.startswith("~/") else shlex.quote(python)
-    return " ".join([*map(shlex.quote, node.exec_prefix), program, "-I", "-S", "-c", f"'{_BOOTSTRAP}'"])
+    return " ".join([*map(_quote, [*node.exec_prefix, python]), "-I", "-S", "-c", f"'{_BOOTSTRAP}'"])
+
+
+def _quote(word: str) -> str:
+    """One word to any login shell, with a leading ~/ left for it. Inside quotes, tcsh reads ! and fish reads \\."""
+    home = "~/" if word.startswith("~/") else ""
+    pieces = filter(None, re.split(r"([!\\])", word.removeprefix(home)))
+    return home + "".join("\\" + piece if piece in ("!", "\\") else shlex.quote(piece) for piece in pieces) or "''"
 
 
 @functools.cache

@@ -1,8 +1,11 @@
 """Answers to login questions: asked once, kept in memory, never stored."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Protocol
+
+_REFUSALS = 2  # by this many hosts, and an answer that none has taken is wrong
 
 
 class Prompter(Protocol):
@@ -21,9 +24,25 @@ class Credentials:
         self.answers = answers or {}  # a keeper gets these through a pipe
         self._asking = asyncio.Lock()
         self._declined: set[str] = set()
+        self._trials: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._refusers: dict[tuple[str, str], set[str]] = defaultdict(set)
+
+    async def trial(self, topic: str) -> asyncio.Lock | None:
+        """Until a host takes a password, logins try it one at a time: many failures would lock the account.
+
+        Returns the lock that the caller now holds, to release when its login ends.
+        """
+        lock = self._trials[topic]
+        await lock.acquire()
+        if not self._accepted(topic):
+            return lock
+        lock.release()
+        return None
 
     async def secret(self, topic: str, question: str, refused: Collection[str], host: str = "") -> str | None:
         """An answer that is not among the `refused`: a known one, else a person's, else None."""
+        for wrong in refused:
+            self._refusers[topic, wrong].add(host)
         if (known := self._known(topic, refused, host)) is not None or self.prompter is None:
             return known
         async with self._asking:
@@ -43,12 +62,12 @@ class Credentials:
         async with self._asking:
             return self.prompter is not None and await self.prompter.confirm(question)
 
+    def _accepted(self, topic: str) -> list[str]:
+        return [answer for name, answer in self.answers.items() if name.startswith(f"{topic} on ")]
+
     def _known(self, topic: str, refused: Collection[str], host: str) -> str | None:
-        prefix = f"{topic} on "
-        if (own := self.answers.get(prefix + host)) is not None and own not in refused:
-            return own
-        for name, answer in self.answers.items():
-            if name.startswith(prefix) and answer not in refused:
-                return answer
         latest = self.answers.get(topic)
-        return None if latest in refused else latest
+        if latest and len(self._refusers[topic, latest]) >= _REFUSALS:
+            latest = None
+        candidates = (self.answers.get(f"{topic} on {host}"), *self._accepted(topic), latest)
+        return next((answer for answer in candidates if answer is not None and answer not in refused), None)

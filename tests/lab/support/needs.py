@@ -6,6 +6,7 @@ With CLUSTERCONSOLE_TEST_STRICT=1, tests/conftest.py turns every skip into a fai
 """
 
 import functools
+import glob
 import importlib.util
 import os
 import shutil
@@ -25,6 +26,17 @@ def require(*needs):
     for need in needs:
         if reason := lacking(need):
             pytest.skip(reason, allow_module_level=True)
+
+
+def old_python():
+    """The oldest Python that a node may have: $CLUSTERCONSOLE_TEST_OLD_PYTHON, else one on PATH or in pyenv."""
+    pyenv = os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")
+    named = os.environ.get("CLUSTERCONSOLE_TEST_OLD_PYTHON")
+    found = [named] if named else [find_program("python3.7"), *glob.glob(f"{pyenv}/versions/3.7*/bin/python3")]
+    for python in filter(None, found):
+        if subprocess.run([python, "-V"], capture_output=True).stdout.startswith(b"Python 3.7"):
+            return python
+    pytest.skip("needs Python 3.7: name one with CLUSTERCONSOLE_TEST_OLD_PYTHON")
 
 
 @functools.cache

@@ -27,7 +27,7 @@ from tests.lab.support.namespace import Namespace
 from tests.lab.support.needs import IS_ROOT, SYSTEM_PATH, find_program, require
 from tests.lab.support.network import Cable
 from tests.lab.support.processes import run_entered
-from tests.lab.support.sshd import USER
+from tests.lab.support.sshd import AS_USER, USER
 from tests.lab.support.waiting import wait_until
 
 _NIC_STEMS = ("eno", "ens", "bond", "enp3s", "em")
@@ -35,8 +35,6 @@ _PRIVATE = ("/home", "/srv", "/tmp")  # /tmp comes last, as the others are mount
 _SYSTEM = "/srv/system"
 _OTHER_ID = 4242
 _LOGIN_ENV = {"PATH": f"{_SYSTEM}/bin:{SYSTEM_PATH}", "LD_LIBRARY_PATH": f"{_SYSTEM}/lib"}
-# sshd cannot separate privileges as a pretended root, so without root the node runs as the real user.
-_AS_USER = "" if IS_ROOT else f"unshare --map-user={os.geteuid()} --map-group={os.getegid()}"
 
 
 class Node:
@@ -130,7 +128,7 @@ class Node:
         log = self._system / "sshd.log"
         log.write_text("")
         hub = self._lab.hub
-        self._namespace = Namespace(self._boot_script(), own_network=True, within=hub, wrapper=_AS_USER)
+        self._namespace = Namespace(self._boot_script(), own_network=True, within=hub, wrapper=AS_USER)
         self.add_nic(self.nic)
         self.run(f"{find_program('sshd')} -f {_SYSTEM}/sshd_config -E {_SYSTEM}/sshd.log")
         wait_until(lambda: "Server listening" in log.read_text(), what=f"sshd on {self.name}")

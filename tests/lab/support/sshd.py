@@ -7,6 +7,9 @@
     with Sshd(loopback_addresses(256), extra=["MaxStartups 1000"]) as sshd:
         sshd.names                      # n1 to n256, each on its own 127.x address
 
+    with Sshd(password="secret", shell="/bin/tcsh") as sshd:
+        ...                             # the account, as this server alone sees it; "UsePAM yes" works too
+
 `extra` lines come first in the server's config, so they win; a `Match` block goes last. Logins are this
 user's, with HOME set to `sshd.home` and the variables in `env`. Closing ends the server and its sessions but
 not what they detached: start runs in a Lab.
@@ -21,11 +24,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.lab.support.needs import IS_ROOT, find_program
+from tests.lab.support.needs import IS_ROOT, find_program, require
 from tests.lab.support.processes import read_processes
 from tests.lab.support.waiting import wait_until
 
 USER = pwd.getpwuid(os.geteuid()).pw_name
+# sshd cannot separate privileges as a pretended root, so without root it runs as the real user.
+AS_USER = "" if IS_ROOT else f"unshare --map-user={os.geteuid()} --map-group={os.getegid()}"
 _MAX_LISTEN_SOCKS = 16  # compiled into sshd; more addresses take more listeners, which share all else
 
 
@@ -80,12 +85,12 @@ class Keys:
 
 
 class Sshd:
-    def __init__(self, addresses=("127.0.0.1",), extra=(), env=None):
+    def __init__(self, addresses=("127.0.0.1",), extra=(), env=None, password=None, shell=None):
         assert all(address.startswith("127.") for address in addresses), "only loopback may be served"
         self.addresses = list(addresses)
         self.names = [f"n{number}" for number in range(1, len(self.addresses) + 1)]
         self.user = USER
-        self._extra, self._env = extra, env or {}
+        self._extra, self._env, self._password, self._shell = extra, env or {}, password, shell
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
@@ -120,12 +125,32 @@ class Sshd:
             Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)  # sshd will not start as root without it
         config = self.folder / "sshd_config"
         config.write_text(self.keys.server_config(self.folder, {"HOME": self.home, **self._env}, self._extra))
+        prefix = self._own_account() if self._password or self._shell else []
         for first in range(0, len(self.addresses), _MAX_LISTEN_SOCKS):
             share = self.addresses[first : first + _MAX_LISTEN_SOCKS]
             listen = [f"-oListenAddress={address}:{self.port}" for address in share]
-            argv = [find_program("sshd"), "-D", "-f", config, "-E", self.log, *listen]
+            argv = [*prefix, find_program("sshd"), "-D", "-f", config, "-E", self.log, *listen]
             self._listeners.append(subprocess.Popen(argv, stdin=subprocess.DEVNULL))
         wait_until(self._listening, what="sshd to listen")
+
+    def _own_account(self):
+        """The words that run a command with our account files in place of the machine's."""
+        require("namespaces", "openssl")
+        hashed = subprocess.check_output(["openssl", "passwd", "-6", self._password or "unused"], text=True).strip()
+        etc = self.folder / "etc"
+        (etc / "pam.d").mkdir(parents=True)
+        files = {
+            "passwd": f"{USER}:x:{os.geteuid()}:{os.getegid()}::{self.home}:{self._shell or '/bin/bash'}\n"
+            "sshd:x:4243:4243::/run/sshd:/bin/false\n",
+            "shadow": f"{USER}:{hashed}:20000::::::\n",
+            "pam.d/sshd": "auth required pam_unix.so nodelay\n"
+            "account required pam_permit.so\nsession required pam_permit.so\n",
+        }
+        for name, text in files.items():
+            (etc / name).write_text(text)
+        mounts = "".join(f"mount --bind {etc / name} /etc/{name}; " for name in ("passwd", "shadow", "pam.d"))
+        user = [] if IS_ROOT else ["--map-root-user"]
+        return ["unshare", *user, "--mount", "sh", "-ec", f'{mounts}exec {AS_USER} "$@"', "sh"]
 
     def _listening(self):
         said = self.log.read_text()

@@ -149,6 +149,8 @@ class NativeSsh:
             if jump and jump.is_closed():
                 raise failures.dropped(target) from None
             raise _explain(target, wire, error) from None
+        finally:
+            questions.end()
 
 
 def _explain(target: Target, wire: Wire, error: asyncssh.Error | OSError) -> UnreachableError:

@@ -1,5 +1,6 @@
 """The passwords, codes and passphrases of one login."""
 
+import asyncio
 import re
 from collections import defaultdict
 
@@ -20,13 +21,15 @@ class Questions:
         # A jump host is often someone else's machine: it and the nodes never see each other's password.
         self._account = f"{target.user}@{target.host}" if target.is_jump else target.user
         self._password_topic = f"password of {self._account}"
-        self.unanswered: str | None = None
-
-    @property
-    def answered(self) -> bool:
-        return any(self._given.values())
+        self._unanswered: str | None = None
+        self._trial: asyncio.Lock | None = None
+        self._ended = False
 
     async def password(self) -> str | None:
+        self._trial = self._trial or await self._credentials.trial(self._password_topic)
+        if self._ended:  # the server hung up while we waited
+            self.end()
+            return None
         question = f"Password for {self._target.user}@{self._target.name}:"
         return await self._ask(self._password_topic, question, "a password")
 
@@ -45,13 +48,20 @@ class Questions:
         if given := self._given[self._password_topic]:
             self._credentials.accepted(self._password_topic, self._target.endpoint, given[-1])
 
+    def end(self) -> None:
+        """The login is over, one way or the other."""
+        self._ended = True
+        if self._trial:
+            self._trial.release()
+            self._trial = None
+
     def explain_refusal(self) -> tuple[str, str | None] | None:
         """The cause and the fix, if the questions account for a refused login."""
         if given := [topic for topic, answers in self._given.items() if answers]:
             return f"the {given[-1]} was not accepted", "Check it and the user name, then try again."
-        if self.unanswered:
+        if self._unanswered:
             fix = "Run this at a terminal and answer, or use a key that is loaded in ssh-agent (ssh-add)."
-            return f"it needs {self.unanswered}, and none was given", fix
+            return f"it needs {self._unanswered}, and none was given", fix
         return None
 
     async def _ask(self, topic: str, question: str, what: str) -> str | None:
@@ -60,7 +70,7 @@ class Questions:
             return None
         answer = await self._credentials.secret(topic, question, given, self._target.endpoint)
         if answer is None:
-            self.unanswered = self.unanswered or what
+            self._unanswered = self._unanswered or what
         else:
             given.append(answer)
         return answer

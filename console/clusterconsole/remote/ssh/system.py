@@ -29,7 +29,7 @@ _OPTIONS = (
 _OVERRULED = {"sessiontype": "default", "stdinnull": "no", "forkafterauthentication": "no"}  # OpenSSH 8.7+
 _STARTED = re.compile(rb"^debug1: (Sending command|mux_client_request_session: master session id).*\n", re.M)
 _CHATTER = re.compile(rb"(debug\d: |Authenticated to |Transferred: |Bytes per second: ).*\r\n")
-_CHANGED = b"REMOTE HOST IDENTIFICATION HAS CHANGED"
+_CHANGED = re.compile(rb"HAS CHANGED.*?(SHA256:[\w+/]+).*?Offending \S+ key in ([^\n]*):\d+", re.S)
 _KEPT = 32 << 10
 _SSH_FAILED = 255
 
@@ -65,7 +65,7 @@ class SshPipe:
         self._attempt.heard()
         self.log = (self.log + data)[-_KEPT:]
         if not self.settled.is_set():
-            if _CHANGED in self.log:  # StrictHostKeyChecking=no would go on
+            if _CHANGED.search(self.log):  # StrictHostKeyChecking=no would go on
                 self.close()
             elif started := _STARTED.search(self.log):
                 self._start()
@@ -146,6 +146,8 @@ class SystemSsh:
             await pipe.settled.wait()
 
         async with AsyncExitStack() as stack:
+            for asked in questions.values():
+                stack.callback(asked.end)
             if target.jump:  # each ssh logs in to the jump host by itself
                 await stack.enter_async_context(self._admission.turn_at(target.hops[0]))
             try:
@@ -155,10 +157,10 @@ class SystemSsh:
                 if isinstance(error, TimeoutError):
                     raise failures.timed_out(target, answered=b"Remote protocol" in pipe.log) from None
                 raise
-        if not pipe.running:
-            raise self._explain(target, questions[target.route], pipe.log)
-        for asked in questions.values():
-            asked.logged_in()
+            if not pipe.running:
+                raise self._explain(target, questions[target.route], pipe.log)
+            for asked in questions.values():
+                asked.logged_in()
         return pipe
 
     async def _answer(self, target: Target, questions: dict[str, Questions], prompt: str) -> str | None:
@@ -174,18 +176,21 @@ class SystemSsh:
 
     def _explain(self, target: Target, questions: Questions, log: bytes) -> UnreachableError:
         said = _CHATTER.sub(b"", log).decode(errors="replace")
-        fingerprints = re.findall(r"(?:host key: \S+ |host is\s+)(SHA256:[\w+/]+)", log.decode(errors="replace"))
-        fingerprint = fingerprints[-1] if fingerprints else "of a jump host"
-        if _CHANGED in log:
-            path = re.search(r"Offending \S+ key in (.*):\d+", said)
-            name = self._trust.of(target).name
-            return failures.changed_key(target, fingerprint, name, path[1] if path else "~/.ssh/known_hosts")
+        # Only the node's own ssh is verbose, so a key that it did not log is a jump host's.
+        shown = re.search(rb"Server host key: \S+ (SHA256:[\w+/]+)", log)
+        server = target if shown else target.jump or target
+        if changed := _CHANGED.search(log):
+            return failures.changed_key(
+                server, changed[1].decode(), self._trust.of(server).name, os.fsdecode(changed[2])
+            )
         if "REVOKED" in said or "revoked" in said:
-            return failures.revoked_key(target)
+            return failures.revoked_key(server)
         if "Host key verification failed" in said:
-            return failures.unknown_key(target, fingerprint)
+            return failures.unknown_key(server, shown[1].decode() if shown else "a jump host")
         if "Permission denied" in said or "Too many authentication failures" in said:
             return failures.denied(target, *questions.explain_refusal() or (said.strip().splitlines()[-1],))
+        if "timed out" in said:
+            return failures.timed_out(target, answered=False)
         if f"Could not resolve hostname {target.host}:" in said:
             return failures.unknown_name(target)
         if found := re.search(r"(?:ssh: connect to host .* port \d+|open failed: connect failed): (.*)", said):
