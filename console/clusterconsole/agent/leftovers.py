@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import pwd
 import re
 import signal
 from typing import Any
@@ -79,13 +77,6 @@ def _under_supervisor(table: dict[int, Process], pid: int) -> bool:
     return False
 
 
-def _user_name(pid: int) -> str | None:
-    uid = processes.owner(pid)
-    with contextlib.suppress(KeyError):
-        return None if uid is None else pwd.getpwuid(uid).pw_name
-    return str(uid)
-
-
 def describe(card_pids: list[int]) -> list[dict[str, Any]]:
     table = processes.table()
     holders = {pid for pid in card_pids if pid in table and is_verified_holder(pid)}
@@ -99,7 +90,7 @@ def describe(card_pids: list[int]) -> list[dict[str, Any]]:
             "life": processes.life(),
             "kind": kind,
             "run": run,
-            "owner": _user_name(pid),
+            "owner": processes.user_name(pid),
             "age_s": uptime - table[pid].start / processes.TICKS_PER_SECOND,
             "state": table[pid].state,
             "command": " ".join(processes.command_line(pid))[:500] or table[pid].name,

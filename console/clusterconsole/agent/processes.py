@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import pwd
 import signal
 import time
 from typing import Callable, Iterable, NamedTuple, Sequence
@@ -94,6 +95,13 @@ def owner(pid: int) -> int | None:
     """The real user id. The owner of /proc/PID will not do: it is root for a process that cannot dump core."""
     words = read_proc(f"{pid}/status").partition(b"\nUid:")[2].split(None, 1)
     return int(words[0]) if words else None
+
+
+def user_name(pid: int) -> str | None:
+    uid = owner(pid)
+    with contextlib.suppress(KeyError):
+        return None if uid is None else pwd.getpwuid(uid).pw_name
+    return str(uid)
 
 
 def environment(pid: int) -> dict[str, str]:

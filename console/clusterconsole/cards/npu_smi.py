@@ -1,7 +1,6 @@
 """What Ascend's npu-smi and hccn_tool print. Tables are read by `|` and by their headings, never by column."""
 
 import re
-from itertools import pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ _ID = re.compile(r"[0-9]{1,9}")
 _NUMBER = re.compile(r"-?[0-9]{1,12}(?:\.[0-9]{1,6})?")
 _FIGURE = re.compile(r"[Nn]/[Aa]|[^\s/]+(?:\s*/\s*[^\s/]+)?")  # a number, a `used / total` pair, or NA
 _HEADING = re.compile(r"([A-Za-z][A-Za-z -]{0,40}?) ?\([^)]{0,12}\)")
+_PAIRS = ("hbm", "memory", "ddr", "hugepages")
 _VERSION = re.compile(r"Version: ?([\w.-]{1,40})")
 
 
@@ -68,23 +68,19 @@ def _chips(rows: list[Row]) -> list[Chip]:
         return []
     upper_heading, lower_heading, *body = rows[start:]
     chips: list[Chip] = []
-    for upper, lower in pairwise(body):
-        npu, *name = " ".join(upper[:-2]).split() or [""]
-        # The second row is told by its bus id, or where there is none by having no name.
-        ids = " ".join(lower[:-2]).split()
-        if not (_ID.fullmatch(npu) and name and ":" not in upper[-2] and _is_lower(lower, ids)):
-            continue
-        if _is_lower(upper, [npu, *name]) and upper[-2].upper() in ("NA", "N/A", "-", ""):
-            continue
-        numbers = [int(word) for word in ids if _ID.fullmatch(word)]
-        figures = _figures(upper_heading, upper) | _figures(lower_heading, lower)
-        card = _card(len(chips), " ".join(name), upper[-2], lower[-2], figures)
-        chips.append(Chip((int(npu), numbers[0] if numbers else 0), numbers[1] if numbers[1:] else None, card))
+    upper: Row | None = None
+    for row in body:
+        words = " ".join(row[:-2]).split()
+        if upper and (":" in row[-2] or not _word(row[-2])) and all(_ID.fullmatch(w) or not _word(w) for w in words):
+            npu, *name = " ".join(upper[:-2]).split()
+            chip, physical, *_ = [int(word) if _ID.fullmatch(word) else None for word in [*words, "", ""]]
+            figures = _figures(upper_heading, upper) | _figures(lower_heading, row)
+            card = _card(len(chips), " ".join(name), upper[-2], row[-2], figures)
+            chips.append(Chip((int(npu), chip or 0), physical, card))
+            upper = None
+        else:
+            upper = row if words and _ID.fullmatch(words[0]) else None
     return chips
-
-
-def _is_lower(row: Row, ids: list[str]) -> bool:
-    return ":" in row[-2] or (_word(row[-2]) is None and all(map(_ID.fullmatch, ids)))
 
 
 def _figures(heading: Row, row: Row) -> dict[str, str]:
@@ -93,10 +89,13 @@ def _figures(heading: Row, row: Row) -> dict[str, str]:
     values = _FIGURE.findall(row[-1])
     if len(values) < len(names):
         # One is blank, and nothing says which; but pairs and single figures cannot be taken for each other.
-        pairs = [name for name in names if name in ("hugepages", "memory", "ddr", "hbm")]
-        singles = [name for name in names if name not in pairs]
-        groups = (pairs, [v for v in values if "/" in v]), (singles, [v for v in values if "/" not in v])
-        return {name: value for ns, vs in groups if len(ns) == len(vs) for name, value in zip(ns, vs, strict=True)}
+        figures: dict[str, str] = {}
+        for is_pair in (True, False):
+            alike = [value for value in values if ("/" in value) == is_pair]
+            named = [name for name in names if (name in _PAIRS) == is_pair]
+            if len(alike) == len(named):
+                figures.update(zip(named, alike, strict=True))
+        return figures
     return dict(zip(names, values, strict=False))
 
 
@@ -107,7 +106,7 @@ def _card(index: int, name: str, health: str, bus_id: str, figures: dict[str, st
     return Card(
         index,
         "ascend",
-        one_line(name),
+        _word(name),
         _word(health),
         util_percent=_number(figures.get("aicore") or figures.get("util") or figures.get("ai") or ""),
         memory_used_mib=_whole(used),

@@ -13,9 +13,11 @@ from clusterconsole.cards.facts import Snapshot
 from clusterconsole.cards.tools import Tools, read_amd, read_ascend
 from clusterconsole.errors import NodeError, UnreachableError
 from clusterconsole.remote.agent import Agent
+from clusterconsole.text import duration
 
 ONE_SHOT_WAIT_S = 20.0  # npu-smi can take over 10 s
 POLL_WAIT_S = 0.5
+_SPARE_S = 15.0  # beyond what the node is told to wait
 _TOOL_REST_S = 1.5  # a vendor's tool costs the node far more than NVML does
 
 
@@ -40,8 +42,11 @@ async def read_cards(agent: Agent, *, health: bool = False, wait_s: float = ONE_
     """
     memory = _memories.get(agent) or _memories.setdefault(agent, _Memory())
     await agent.connect()
+    tools = Tools(agent, wait_s, _TOOL_REST_S if wait_s <= 1 else None)
     try:
-        reading = await _read_likeliest(Tools(agent, wait_s, _TOOL_REST_S if wait_s <= 1 else None), memory, health)
+        reading = await asyncio.wait_for(_read_likeliest(tools, memory, health), wait_s + _SPARE_S)
+    except asyncio.TimeoutError:
+        reading = Reading(error=f"no reading came in {duration(tools.waited_s)}; a file system there may be hung")
     except UnreachableError:
         raise
     except NodeError as error:

@@ -42,10 +42,9 @@ class Tools:
             reuse_s=reuse_s or self.reuse_s,
         )
 
-    async def texts(self, *commands: str, reuse_s: float | None = None) -> list[str]:
+    async def texts(self, *commands: str) -> list[str]:
         """What each printed; nothing for one that failed or is overdue."""
-        outcomes = await self.run(*commands, reuse_s=reuse_s)
-        return [each.value.text if each.value and not each.is_overdue(self.waited_s) else "" for each in outcomes]
+        return ["" if outcome.is_overdue(self.waited_s) else _text(outcome) for outcome in await self.run(*commands)]
 
     def judge(self, tool: str, outcome: Outcome[Output], found: Reading) -> Reading:
         """Some tools exit with 0 on failure, and some with 1 for one unsupported figure: only cards are success."""
@@ -59,7 +58,7 @@ class Tools:
 
 async def read_ascend(tools: Tools, health: bool) -> Reading:
     (outcome,) = await tools.run("npu-smi info")
-    table = npu_smi.parse_info(outcome.value.text if outcome.value else "")
+    table = npu_smi.parse_info(_text(outcome))
     cards = await _indexed(tools, table.chips)
     if health and cards:
         # hccn_tool knows a chip by its physical id, which a container does not renumber.
@@ -74,8 +73,8 @@ async def _indexed(tools: Tools, chips: tuple[npu_smi.Chip, ...]) -> list[Card]:
     """The cards under the indexes that programs use. The tool is slow, so it is asked only if there is doubt."""
     npus = list(dict.fromkeys(chip.address[0] for chip in chips))
     if npus != list(range(len(npus))):
-        (text,) = await tools.texts("npu-smi info -m", reuse_s=_MAP_LASTS_S)
-        indexes = npu_smi.parse_map(text)
+        (outcome,) = await tools.run("npu-smi info -m", reuse_s=_MAP_LASTS_S)
+        indexes = npu_smi.parse_map(_text(outcome))
         if len({indexes[chip.address] for chip in chips if chip.address in indexes}) == len(chips):
             return [replace(chip.card, index=indexes[chip.address]) for chip in chips]
     return [chip.card for chip in chips]
@@ -83,7 +82,7 @@ async def _indexed(tools: Tools, chips: tuple[npu_smi.Chip, ...]) -> list[Card]:
 
 async def read_amd(tools: Tools) -> Reading:
     (outcome,) = await tools.run(_ROCM_SMI)
-    found = rocm_smi.parse_report(outcome.value.text if outcome.value else "")
+    found = rocm_smi.parse_report(_text(outcome))
     if found.unplaced and len(found.cards) == 1:
         found = _placed(found, {process.pid: [0] for process in found.unplaced})
     elif found.unplaced:
@@ -105,6 +104,10 @@ def _placed(found: Reading, places: dict[int, list[int]]) -> Reading:
     nothing = None if unplaced else ()
     cards = tuple(replace(card, processes=tuple(held[card.index]) or nothing) for card in found.cards)
     return replace(found, cards=cards, unplaced=tuple(unplaced))
+
+
+def _text(outcome: Outcome[Output]) -> str:
+    return outcome.value.text if outcome.value else ""
 
 
 def _complaint(tool: str, output: Output) -> str:

@@ -55,7 +55,7 @@ def install_ascend(folder, *chips, chips_per_npu=1, npu_ids=None, version="24.1.
 
 
 def install_amd(folder, *cards, driver="6.7.0", **behaviour):
-    report, system = {}, {"Driver version": driver}
+    report, system, places = {}, {"Driver version": driver}, []
     for index, card in enumerate(cards or [AmdGpu()] * 8):
         report[f"card{index}"] = {
             "Temperature (Sensor edge) (C)": str(card.temperature_c),
@@ -68,7 +68,9 @@ def install_amd(folder, *cards, driver="6.7.0", **behaviour):
         system |= {
             f"PID{pid}": f"python3, 1, {mib * _MIB}, 0, unknown" for pid, mib in card.processes.items()
         }
-    _install_tool(folder / "rocm-smi", {"*--json*": json.dumps({**report, "system": system})}, **behaviour)
+        places += [f"PID {pid} is using 1 DRM device(s):\n{index} " for pid in card.processes]
+    outputs = {"*--json*": json.dumps({**report, "system": system}), "--showpidgpus": "\n".join(places)}
+    _install_tool(folder / "rocm-smi", outputs, **behaviour)
 
 
 def _install_tool(path, outputs, delay=0, error=None):

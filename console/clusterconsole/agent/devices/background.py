@@ -9,6 +9,7 @@ from typing import Callable
 from ..session import Json
 
 _NEVER = float("-inf")
+_QUICK_S = 0.2
 
 
 class Background:
@@ -25,12 +26,13 @@ class Background:
 
     def start(self, reuse_s: float | None) -> None:
         """Have a call begin from now on; or, given `reuse_s`, make do with one under way or ended that recently."""
-        with self._changed:
-            if self._busy_since is not None:
-                self._again |= reuse_s is None
-            elif reuse_s is None or time.monotonic() - self._finished >= reuse_s:
-                self._busy_since = time.monotonic()
-                threading.Thread(target=self._work, daemon=True).start()
+        if self._is_our_turn(reuse_s):
+            threading.Thread(target=self._work, daemon=True).start()
+
+    def run(self, reuse_s: float | None) -> None:
+        """As `start`, on this thread."""
+        if self._is_our_turn(reuse_s):
+            self._work()
 
     def outcome(self, deadline: float, patience_s: float = float("inf")) -> Json:
         """The last outcome, waiting until `deadline` for a call that is not yet `patience_s` old."""
@@ -46,6 +48,15 @@ class Background:
                 "busy_s": None if self._busy_since is None else round(now - self._busy_since, 2),
             }
 
+    def _is_our_turn(self, reuse_s: float | None) -> bool:
+        with self._changed:
+            if self._busy_since is not None:
+                self._again |= reuse_s is None
+            elif reuse_s is None or time.monotonic() - self._finished >= reuse_s:
+                self._busy_since = time.monotonic()
+                return True
+            return False
+
     def _work(self) -> None:
         again = True
         while again:
@@ -58,3 +69,19 @@ class Background:
                 again, self._again = self._again, False
                 self._busy_since = self._finished if again else None
                 self._changed.notify_all()
+
+
+def start_all(calls: list[Background], reuse_s: float | None) -> None:
+    """Quick calls share one thread, since a thread costs more than they do. If one blocks, the rest get their own."""
+
+    def in_turn() -> None:
+        for call in calls:
+            call.run(reuse_s)
+
+    began = time.monotonic()
+    shared = threading.Thread(target=in_turn, daemon=True)
+    shared.start()
+    shared.join(_QUICK_S)
+    if shared.is_alive():
+        for call in calls:
+            call.start(time.monotonic() - began)

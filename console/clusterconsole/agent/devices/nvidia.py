@@ -9,7 +9,7 @@ import zlib
 from typing import Any, Callable
 
 from ..session import Json, Session, operation
-from .background import Background
+from .background import Background, start_all
 
 _CARD_PATIENCE_S = 3.0  # a working card answers in milliseconds
 _CARD_FAILURES = (15, 16)  # NVML's codes for a card that is lost or needs a reset
@@ -26,12 +26,12 @@ def has_library() -> bool:
 
 
 def has_bindings() -> bool:
-    return "pynvml" in sys.modules and hasattr(nvml, "installed")
+    return hasattr(nvml, "installed")
 
 
 @operation
 def install(session: Session, blob: bytes) -> Json:
-    sys.modules["pynvml"] = nvml
+    sys.modules["pynvml"] = nvml  # it looks itself up there
     exec(compile(zlib.decompress(blob), "pynvml.py", "exec", dont_inherit=True), nvml.__dict__)
     nvml.installed = True
 
@@ -50,12 +50,11 @@ def _first(*calls: Callable[[], Json]) -> Json:
 
 
 def _processes(card: Any) -> Json:
-    found = _first(lambda: nvml.nvmlDeviceGetComputeRunningProcesses(card), lambda: _older_processes(card))
+    found = _first(
+        lambda: nvml.nvmlDeviceGetComputeRunningProcesses(card),
+        lambda: nvml.nvmlDeviceGetComputeRunningProcesses_v2(card),
+    )
     return found and [[process.pid, process.usedGpuMemory] for process in found]
-
-
-def _older_processes(card: Any) -> Json:
-    return nvml.nvmlDeviceGetComputeRunningProcesses_v2(card)
 
 
 class _Card:
@@ -84,7 +83,9 @@ class _Card:
                 lambda: nvml.nvmlDeviceGetTemperature(card, 0), lambda: nvml.nvmlDeviceGetTemperatureV(card, 0)
             ),
             power=_first(lambda: nvml.nvmlDeviceGetPowerUsage(card)),
-            power_limit=_first(lambda: nvml.nvmlDeviceGetEnforcedPowerLimit(card)),
+            power_limit=_first(
+                lambda: nvml.nvmlDeviceGetEnforcedPowerLimit(card), lambda: nvml.nvmlDeviceGetPowerManagementLimit(card)
+            ),
             processes=_processes(card),
         )
 
@@ -125,8 +126,7 @@ def read(health: bool, deadline: float, reuse_s: float | None) -> Json:
     driver = _driver.outcome(deadline)
     gauges = [card.gauges for card in _cards]
     healths = [card.health for card in _cards if health]
-    for call in gauges + healths:
-        call.start(None if reuse_s is None else 0)
+    start_all(gauges + healths, None if reuse_s is None else 0)
     return {
         "driver": driver,
         "gauges": [call.outcome(deadline, _CARD_PATIENCE_S) for call in gauges],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Iterable
+from typing import Dict, Iterable, List, Tuple
 
 from .. import processes
 from ..folders import Attempt, attempts_of, is_supervised
@@ -11,7 +11,9 @@ from ..processes import Process
 from ..session import Json, Session
 from .meter import Counters, Meter
 
-_meter: Meter[dict[tuple[int, str], list[Process]]] = Meter()
+Trees = Dict[Tuple[int, str], List[Process]]  # by slot and by whose they are
+
+_meter: Meter[Trees] = Meter()
 
 
 def memory_info() -> dict[str, int]:
@@ -20,30 +22,24 @@ def memory_info() -> dict[str, int]:
     return {row[0].rstrip(":"): int(row[1]) * 1024 for row in rows}
 
 
-def _trees(attempt: Attempt, table: dict[int, Process]) -> dict[int, list[Process]]:
-    """The attempt's processes by slot. With no ranks to tell them apart, all count towards its first."""
-    launch = attempt.launch()
-    slots = launch.get("cards") or []
+def _trees(attempt: Attempt, table: dict[int, Process]) -> Trees:
+    """With no ranks to tell them apart, all of an attempt's processes count towards its first slot."""
+    slots = attempt.launch().get("cards") or []
     trees = {}
-    for member in attempt.members().values():
+    for name, member in attempt.members().items():
         rank = processes.alive(member.get("process"))
         if rank and member.get("local_rank", len(slots)) < len(slots):
-            trees[slots[member["local_rank"]]] = processes.with_descendants(table, [rank.pid])
-    return trees or {slot: attempt.processes(table) for slot in slots[:1]}
+            trees[slots[member["local_rank"]], attempt.path(name)] = processes.with_descendants(table, [rank.pid])
+    return trees or {(slot, attempt.folder): attempt.processes(table) for slot in slots[:1]}
 
 
 def read(session: Session, runs: Iterable[str]) -> Json:
     latest = [attempt for run in runs for attempt in attempts_of(os.path.join(session.runs_folder, run))[-1:]]
     live = [attempt for attempt in latest if is_supervised(attempt.status())]
 
-    def look() -> tuple[dict[tuple[int, str], list[Process]], Counters]:
+    def look() -> tuple[Trees, Counters]:
         table = processes.table() if live else {}
-        trees = {
-            (slot, f"{attempt.folder} {tree[0].identity if attempt.members() else ''}"): tree
-            for attempt in live
-            for slot, tree in _trees(attempt, table).items()
-            if tree
-        }
+        trees = {key: tree for attempt in live for key, tree in _trees(attempt, table).items()}
         return trees, {key: sum(each.cpu_ticks + each.reaped_ticks for each in tree) for key, tree in trees.items()}
 
     trees, rates = _meter.read(look)
