@@ -180,9 +180,8 @@ class SystemSsh:
         shown = re.search(rb"Server host key: \S+ (SHA256:[\w+/]+)", log)
         server = target if shown else target.jump or target
         if changed := _CHANGED.search(log):
-            return failures.changed_key(
-                server, changed[1].decode(), self._trust.of(server).name, os.fsdecode(changed[2])
-            )
+            fingerprint, path = map(os.fsdecode, changed.groups())
+            return failures.changed_key(server, fingerprint, self._trust.of(server).name, path)
         if "REVOKED" in said or "revoked" in said:
             return failures.revoked_key(server)
         if "Host key verification failed" in said:

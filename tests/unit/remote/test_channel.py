@@ -1,0 +1,91 @@
+import asyncio
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clusterconsole.agent import framing
+from clusterconsole.errors import NodeError, UnreachableError
+from clusterconsole.remote import bundle
+from clusterconsole.remote.channel import Channel
+from clusterconsole.spec.node import Node
+
+
+class Recorder:
+    def __init__(self):
+        self.written = []
+        self.closed = False
+
+    def write(self, data):
+        self.written.append(data)
+
+    def close(self):
+        self.closed = True
+
+
+@pytest.fixture
+def quick_ticks(monkeypatch):
+    monkeypatch.setattr("clusterconsole.remote.channel._TICK_S", 0)
+
+
+async def started():
+    channel, pipe = Channel(Node("n1")), Recorder()
+    for byte in b"Welcome!" + bundle.READY:
+        channel.output_received(bytes([byte]))
+    await channel.boot(pipe)
+    channel.output_received(framing.encode({"id": 0}))
+    return channel, pipe
+
+
+async def asked(channel):
+    request = asyncio.ensure_future(channel.request("any.thing", {}))
+    await asyncio.sleep(0)
+    return request
+
+
+async def test_replies_find_their_requests_in_any_order():
+    channel, _ = await started()
+    first, second = await asked(channel), await asked(channel)
+    channel.output_received(framing.encode({"id": 2, "value": "b"}, b"raw"))
+    channel.output_received(framing.encode({"id": 1, "error": "no \x1b[2Jroom"}))
+    assert await second == ("b", b"raw")
+    with pytest.raises(NodeError, match=r"^no room$"):
+        await first
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=50)
+@given(st.binary(min_size=9) | st.sampled_from([None, "1", [1], {}]).map(lambda bad: framing.encode({"id": bad})))
+def test_garbage_closes_the_channel_and_raises_nowhere_else(garbage):
+    async def scenario():
+        channel, pipe = await started()
+        request = await asked(channel)
+        channel.output_received(garbage)
+        assert pipe.closed
+        with pytest.raises(UnreachableError, match="garbage"):
+            await request
+
+    asyncio.run(scenario())
+
+
+async def test_a_silent_node_is_given_up(quick_ticks):
+    channel, pipe = await started()
+    with pytest.raises(UnreachableError, match="stopped answering"):
+        await channel.request("any.thing", {})
+    assert pipe.closed
+
+
+async def test_a_slow_request_lives_as_long_as_pings_are_answered(quick_ticks):
+    channel, pipe = await started()
+    pings = []
+
+    def answer(data):
+        pings.append(data)
+        channel.output_received(framing.encode({"id": 0 if len(pings) < 50 else 1, "value": "late"}))
+
+    pipe.write = answer
+    assert await channel.request("any.thing", {}) == ("late", b"")
+
+
+async def test_a_login_that_never_reaches_the_agent_is_given_up(quick_ticks):
+    with pytest.raises(UnreachableError, match="never reached our agent"):
+        await Channel(Node("n1")).boot(Recorder())
