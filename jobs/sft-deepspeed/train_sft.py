@@ -91,12 +91,13 @@ def join_ranks() -> None:
 
 
 def training_arguments(options: argparse.Namespace) -> TrainingArguments:
+    renamed = hasattr(TrainingArguments, "activation_checkpointing")  # in the course of transformers 5
+    recompute = "activation_checkpointing" if renamed else "gradient_checkpointing"
     return TrainingArguments(
         output_dir=str(options.output_dir),
         deepspeed=options.deepspeed,
         use_cpu=get_accelerator().device_name() == "cpu",
         bf16=options.bf16,
-        gradient_checkpointing=options.gradient_checkpointing,
         per_device_train_batch_size=options.per_device_train_batch_size,
         per_device_eval_batch_size=options.per_device_train_batch_size,
         gradient_accumulation_steps=options.gradient_accumulation_steps,
@@ -113,6 +114,7 @@ def training_arguments(options: argparse.Namespace) -> TrainingArguments:
         include_num_input_tokens_seen=True,
         disable_tqdm=True,
         report_to="none",
+        **{recompute: options.gradient_checkpointing},
     )
 
 
