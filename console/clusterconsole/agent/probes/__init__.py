@@ -1,0 +1,1 @@
+"""Facts for the checks. Nothing here judges them."""

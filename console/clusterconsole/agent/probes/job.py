@@ -1,0 +1,99 @@
+"""A node as the job will find it: after its variables, its working folder and its `setup`."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from ..commands import run_bounded
+from ..folders import TAG
+from ..session import Json, Session, operation
+from . import bounded, paths, tools
+
+_MARK = b"\0<clusterconsole>\0"
+# The script comes by a variable, since other users can read arguments. Ray's variables mention the tag, which
+# is set but never exported: a probe belongs to no run.
+_BASH = ["bash", "--norc", "-c", f'export -n __script; {TAG}=/nonexistent; exec 199>&1; eval "$__script"']
+_REPORT = r"""
+{ set +eux; } 2>/dev/null; exec >&199 2>/dev/null; trap - DEBUG
+printf '\0<clusterconsole>\0'; printf '%s\0' "$PWD" "$(ulimit -n)" "$(ulimit -l)" WORDS
+IFS=$'\n'; for __name in $(compgen -e); do printf '%s=%s\0' "$__name" "${!__name}"; done
+printf '\0<clusterconsole>\0'
+"""
+
+
+@operation
+def inspect(session: Session, request: dict[str, Any], secrets: dict[str, str]) -> Json:
+    """`request` is a checks.facts.JobRequest. Its words are bash, each for exactly one argument."""
+    facts = _inspect(session, request, secrets)
+    for part, keys in ((facts, ["output"]), (facts.get("python", {}), ["error"]), (facts.get("env", {}), None)):
+        for key in set(keys or part) & set(part):
+            for secret in sorted(filter(None, secrets.values()), key=len, reverse=True):
+                part[key] = part[key].replace(secret, "***")
+            part[key] = part[key][-2000:]  # only once masked, or half a secret could be left
+    return json.loads(json.dumps(facts, ensure_ascii=False).encode(errors="replace"))  # file names may not be text
+
+
+def _inspect(session: Session, request: dict[str, Any], secrets: dict[str, str]) -> dict[str, Any]:
+    patience = request["path_wait_s"]
+    facts: dict[str, Any] = {}
+    if request["workdir"]:  # looked at first, because `cd` would hang with its mount
+        fields, failure = _run(session, request["variables"], [request["workdir"]], secrets, request["setup_wait_s"])
+        if failure:
+            return failure
+        call = bounded.start(paths.examine, fields[0], fields[3] or ".", False, False)
+        facts["workdir"] = dict(call.result(patience) or {"kind": "hung"}, path=fields[3])
+        if facts["workdir"]["kind"] != "folder":
+            return facts
+    groups = [
+        request["words"],
+        [need["path"] for need in request["paths"]],
+        [f'"${{{n}+set}}"' for n in request["names"]],
+    ]
+    words = [word for group in groups for word in group]
+    fields, failure = _run(session, request["prelude"], words, secrets, request["setup_wait_s"])
+    if failure:
+        return dict(facts, **failure)
+    folder, open_files, locked_kib = fields[:3]
+    rest = iter(fields[3:])
+    arguments, texts, are_set = ([next(rest) for _ in group] for group in groups)
+    env = dict(entry.partition("=")[::2] for entry in rest if "=" in entry)
+    calls = [
+        bounded.start(paths.examine, folder, text, need["writable"], need["read"])
+        for text, need in zip(texts, request["paths"])
+    ]
+    facts.update(_software(tools.Shell(session, env, folder), request, arguments), entered=True, arguments=arguments)
+    facts["paths"] = [dict(call.result(patience) or {"kind": "hung"}, path=text) for text, call in zip(texts, calls)]
+    facts["unset"] = [name for name, is_set in zip(request["names"], are_set) if not is_set]
+    facts["env"] = {name: env[name] for name in request["watched"] if name in env}
+    facts["limits"] = {
+        "open_files": int(open_files) if open_files.isdigit() else None,
+        "locked_bytes": int(locked_kib) << 10 if locked_kib.isdigit() else None,
+    }
+    return facts
+
+
+def _run(
+    session: Session, prelude: str, words: list[str], secrets: dict[str, str], seconds: float
+) -> tuple[list[str], dict[str, Any] | None]:
+    env = {**os.environ, **secrets, "__script": prelude + _REPORT.replace("WORDS", " ".join(words))}
+    home = os.path.expanduser("~")
+    finished = run_bounded(session, _BASH, seconds, env, home if os.path.isdir(home) else "/")
+    output, *report = finished.output.split(_MARK)
+    if len(report) < 2:
+        return [], {"code": finished.code, "output": output.decode(errors="replace")}
+    return os.fsdecode(report[0]).split("\0"), None
+
+
+def _software(shell: tools.Shell, request: dict[str, Any], arguments: list[str]) -> dict[str, Any]:
+    if request["modules"] is None:
+        return {}
+    modules = request["modules"] + arguments[1:2] * (arguments[:1] == ["-m"])
+    python = tools.python(shell, "".join(arguments[:1]), modules)
+    deepspeed = python.get("modules", {}).get("deepspeed")
+    facts = {"python": python, "cann": tools.cann_version(shell)}
+    if deepspeed and request["builds"]:
+        call = bounded.start(tools.builders, shell, deepspeed["place"], bool(python["torch_cuda"]))
+        facts["builders"] = call.result(request["path_wait_s"])
+    return facts

@@ -1,0 +1,100 @@
+"""What is true of a node whatever the job."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import resource
+import time
+from typing import Any
+
+from .. import claims, processes, sockets
+from ..processes import read_proc
+from ..session import Json, Session, operation
+from . import bounded, interfaces
+
+_DISK_WAIT_S = 2.0
+_CGROUP_FILES = {  # limit, usage, and the part of the usage that the kernel can take back
+    "": ("/sys/fs/cgroup", "memory.max", "memory.current", "file"),
+    "memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache"),
+}
+
+
+@operation
+def survey(session: Session, port: int | None) -> Json:
+    now = time.time()
+    state_room = bounded.start(free_bytes, session.runs_folder)
+    listening = sockets.listeners()
+    holder = _holder(port, listening) if port in listening.values() else None
+    if holder and "<clusterconsole" in holder["command"]:  # another console's check, over in a moment
+        listening = {name: number for name, number in listening.items() if number != port}
+    slot = claims.card_resource(session, "cpu", 0)[:-1]
+    claimed = {re.sub("^" + re.escape(slot), "slot-", name): run for name, run in claims.holders().items()}
+    return {
+        "now": now,
+        "network_id": _network_id(),
+        "ssh_address": "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]),
+        "interfaces": interfaces.interfaces(),
+        "infiniband": interfaces.infiniband(),
+        "listening": sorted(set(listening.values())),
+        "port_holder": holder,
+        "claims": claimed,
+        "shm_free": free_bytes("/dev/shm") if os.path.isdir("/dev/shm") else 0,
+        "ram_available": _ram_available(),
+        "limits": {"open_files": _limit(resource.RLIMIT_NOFILE), "locked_bytes": _limit(resource.RLIMIT_MEMLOCK)},
+        "state_folder": os.path.dirname(os.path.dirname(session.runs_folder)),
+        "state_free": state_room.result(_DISK_WAIT_S),
+    }
+
+
+def nearest_existing(path: str) -> str:
+    while not os.path.lexists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def free_bytes(path: str) -> int | None:
+    disk = os.statvfs(nearest_existing(path))
+    return disk.f_bavail * disk.f_frsize if disk.f_blocks else None  # some file systems give no size
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(1 << 18)
+    except OSError:
+        return ""
+
+
+def _network_id() -> str:
+    """Equal for inventory entries that share a loopback interface."""
+    boot = read_proc("sys/kernel/random/boot_id").decode().strip()
+    with contextlib.suppress(OSError):
+        return f"{boot} {os.readlink('/proc/self/ns/net')}"
+    return boot
+
+
+def _holder(port: int | None, listening: dict[str, int]) -> dict[str, Any] | None:
+    pid = next((pid for pid in processes.table() if port in sockets.ports_of(pid, listening)), None)
+    return None if pid is None else {"pid": pid, "command": " ".join(processes.command_line(pid))[:300]}
+
+
+def _limit(which: int) -> int | None:
+    soft = resource.getrlimit(which)[0]
+    return None if soft == resource.RLIM_INFINITY else soft
+
+
+def _ram_available() -> int | None:
+    """The least of what the node and our control group have left."""
+    amounts = [int(kib) << 10 for kib in re.findall(rb"MemAvailable:\s*(\d+)", read_proc("meminfo"))]
+    for line in read_proc("self/cgroup").decode(errors="replace").splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller in _CGROUP_FILES:
+            root, limit, usage, cache = _CGROUP_FILES[controller]
+            folder = root + group if os.path.isdir(root + group) else root
+            with contextlib.suppress(ValueError):  # no such file, or "max"
+                left = int(read_text(f"{folder}/{limit}")) - int(read_text(f"{folder}/{usage}"))
+                cached = re.findall(rf"^{cache} (\d+)", read_text(f"{folder}/memory.stat"), re.MULTILINE)
+                amounts.append(left + sum(map(int, cached)))
+    return min(amounts, default=None)

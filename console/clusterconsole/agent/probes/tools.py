@@ -1,0 +1,103 @@
+"""The job's Python, and what DeepSpeed builds its ops with."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import re
+import shutil
+import time
+from typing import Any
+
+from .. import processes, sockets
+from ..commands import run_bounded
+from ..session import Session
+from .machine import read_text
+
+_WAIT_S = 20.0
+_ACTIVATION = re.compile(r"^[ \t]*([^#\n]*(?:\b(?:conda|mamba|micromamba) activate\b|/bin/activate\b).*)", re.MULTILINE)
+_NETWORK_DISK = re.compile(r"nfs|lustre|gpfs|ceph|cifs|smb|beegfs|weka|fuse|9p|virtiofs")
+_CANN_FILES = ("*-linux/ascend_toolkit_install.info", "ascend_toolkit_install.info", "compiler/version.info")
+
+
+class Shell:
+    """The job's environment, once `setup` has run."""
+
+    def __init__(self, session: Session, env: dict[str, str], folder: str) -> None:
+        self.session, self.env, self.folder = session, env, folder
+
+    def which(self, program: str) -> str | None:
+        folders = [os.path.join(self.folder, entry) for entry in self.env.get("PATH", os.defpath).split(":")]
+        return shutil.which(program, path=":".join(folders))
+
+    def run(self, *argv: str) -> tuple[int | None, str]:
+        try:
+            finished = run_bounded(self.session, argv, _WAIT_S, self.env, self.folder)
+        except OSError as error:
+            return 126, str(error)
+        return finished.code, finished.output.decode(errors="replace")
+
+
+def python(shell: Shell, script: str, modules: list[str]) -> dict[str, Any]:
+    facts: dict[str, Any] = {"executable": shell.which("python3")}
+    if facts["executable"]:
+        source = shell.session.sources["probes/packages.py"]
+        beside_script = os.path.dirname(os.path.join(shell.folder, script))
+        code, output = shell.run(facts["executable"], "-c", source, beside_script, *modules)
+        answer = re.search(r"^<facts>(.*)", output, re.MULTILINE)
+        facts.update(json.loads(answer.group(1)) if answer else {"hung": code is None, "error": output})
+    activation = _ACTIVATION.search(read_text(os.path.expanduser("~/.bashrc")))
+    return dict(facts, activation=activation and activation.group(1))
+
+
+def cann_version(shell: Shell) -> str | None:
+    home = shell.env.get("ASCEND_HOME_PATH") or shell.env.get("ASCEND_TOOLKIT_HOME")
+    paths = [path for name in _CANN_FILES for path in glob.glob(f"{glob.escape(home)}/{name}")] if home else []
+    found = re.search(r"^version=(\S+)", "\n".join(map(read_text, paths)), re.MULTILINE | re.IGNORECASE)
+    return found.group(1) if found else None
+
+
+def builders(shell: Shell, deepspeed: str, cuda: bool) -> dict[str, Any]:
+    """`deepspeed` is the package's folder."""
+    prebuilt = glob.glob(f"{glob.escape(deepspeed)}/ops/*/*_op.*so")
+    prefixes = ["/usr", "/usr/local", shell.env.get("CONDA_PREFIX", "/usr")]
+    includes = [prefix + "/include" for prefix in prefixes] + shell.env.get("CPATH", "").split(":")
+    includes += re.findall(r"-I\s*(\S+)", shell.env.get("CFLAGS", ""))
+    return {
+        "ninja": bool(shell.which("ninja")),
+        "compiler": bool(shell.which((shell.env.get("CXX", "").split() or ["c++"])[0])),
+        "libaio": any(os.path.exists(folder + "/libaio.h") for folder in includes),
+        "prebuilt": [os.path.basename(path).rpartition("_op.")[0] for path in prebuilt],
+        "locks": _locks(shell),
+        **(_nvcc(shell) if cuda else {}),
+    }
+
+
+def _nvcc(shell: Shell) -> dict[str, Any]:
+    """The one that torch would take."""
+    home = shell.env.get("CUDA_HOME") or shell.env.get("CUDA_PATH")
+    path = f"{home}/bin/nvcc" if home else shell.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+    release = re.search(r"release (\d+\.\d+)", shell.run(path, "--version")[1])
+    return {"nvcc_path": path, "nvcc": release and release.group(1)}
+
+
+def _locks(shell: Shell) -> list[dict[str, Any]]:
+    cache = shell.env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = os.path.join(shell.folder, shell.env.get("TORCH_EXTENSIONS_DIR") or cache + "/torch_extensions")
+    paths = glob.glob(glob.escape(root) + "/*/lock") + glob.glob(glob.escape(root) + "/*/*/lock")
+    opened = {target for pid in processes.table() for target in sockets.open_files(pid)} if paths else set()
+    locks = []
+    for path in sorted(paths):
+        real = os.path.realpath(path)
+        with contextlib.suppress(OSError):
+            age = time.time() - os.path.getmtime(path)
+            locks.append({"path": path, "age_s": age, "held": real in opened, "shared": _is_on_network(real)})
+    return locks
+
+
+def _is_on_network(path: str) -> bool:
+    mounts = [line.split()[1:3] for line in read_text("/proc/self/mounts").splitlines()]
+    above = [mount for mount in reversed(mounts) if path.startswith(mount[0].rstrip("/") + "/")]
+    return bool(above and _NETWORK_DISK.match(max(above, key=lambda mount: len(mount[0]))[1]))

@@ -1,0 +1,84 @@
+"""config: the job's own numbers add up, and nothing in it will wait for a person."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from clusterconsole.checks import deepspeed_config, parallel_sizes
+from clusterconsole.checks.arguments import Arguments
+from clusterconsole.checks.facts import JobFacts
+from clusterconsole.checks.finding import Finding, Status, or_pass
+from clusterconsole.spec.job import Step
+from clusterconsole.text import one_line
+
+_WAITS = {
+    "RAY_DEBUG_POST_MORTEM": "makes a failed Ray task wait for a debugger instead of ending",
+    "PYTHONINSPECT": "makes Python wait at a prompt instead of exiting",
+    "CUDA_DEVICE_WAITS_ON_EXCEPTION": "makes a failed kernel wait for a debugger instead of ending",
+}
+VARIABLES = tuple(_WAITS)
+_BATCH_FIX = 'Make train_batch_size = micro batch x accumulation x data-parallel size, or leave it out or "auto".'
+_OWN_PARALLELISM = ("pipe", "parallel", "tp_size", "pp_size", "sp_size")
+
+
+def judge(step: Step, jobs: Mapping[str, JobFacts], ranks: list[int] | None) -> list[Finding]:
+    """`ranks` has each node's, if all are known. A problem that every node has is the job's, and names no node."""
+    verdicts: dict[object, list[Finding]] = {}
+    by_node = {}
+    for node, job in jobs.items():
+        if job.entered:
+            key = (job.arguments, *(facts.text for facts in job.paths), *map(job.env.get, _WAITS))
+            if key not in verdicts:
+                verdicts[key] = [*_waits(step, job.env), *(_arithmetic(step, job, ranks) if ranks else ())]
+            by_node[node] = verdicts[key]
+    first, *others = list(verdicts.values()) or [[]]
+    common = [finding for finding in first if all(finding in verdict for verdict in others)]
+    findings = list(common)
+    for node, verdict in by_node.items():
+        own = [replace(finding, node=node) for finding in verdict if finding not in common]
+        if own or (ranks and not common):
+            findings += or_pass(own, node, "config", f"nothing conflicts with a world size of {sum(ranks or ())}")
+    return findings
+
+
+def _waits(step: Step, env: Mapping[str, str]) -> Iterator[Finding]:
+    for variable, effect in _WAITS.items():
+        applies = step.launcher in ("ray", "shell") or not variable.startswith("RAY_")
+        if applies and env.get(variable, "").lower() not in ("", "0", "false"):
+            message = f"{variable}={one_line(env[variable], 20)} {effect}"
+            yield Finding(None, "config", "warn", message, f"Remove {variable} for a run that nobody is watching.")
+
+
+def _arithmetic(step: Step, job: JobFacts, ranks: list[int]) -> Iterator[Finding]:
+    arguments = Arguments(job.arguments)
+    if step.launcher == "shell":  # it starts its own ranks, however many it likes
+        return
+    if step.launcher == "ray":
+        problems = list(parallel_sizes.verl(arguments, ranks)) if step.cards != "none" else []
+    else:
+        problems = list(parallel_sizes.megatron(arguments, sum(ranks)))
+    yield from (Finding(None, "config", "fail", *problem) for problem in problems)
+    if step.launcher != "ray" and not problems:
+        yield from _deepspeed(job, arguments, sum(ranks))
+
+
+def _deepspeed(job: JobFacts, arguments: Arguments, world: int) -> Iterator[Finding]:
+    if (found := deepspeed_config.find(job)) is None:
+        return
+    path, config = one_line(found[0]), found[1]
+    if isinstance(config, str):
+        yield Finding(None, "config", "fail", f"{path} is not valid JSON: {config}", "Correct the file.")
+        return
+    known_split = parallel_sizes.model_parallel_size(arguments)
+    split = max(deepspeed_config.model_parallel_size(config), known_split)
+    if world % split:
+        message = f"{path}: the world size {world} is not a multiple of its model-parallel size (autotp_size) {split}"
+        fix = "Change autotp_size, or the job's `nodes` and `per_node`."
+        yield Finding(None, "config", "fail", message, fix, "parallel_size_mismatch")
+    elif problem := deepspeed_config.batch_problem(config, arguments, world // split):
+        # A script that splits the model in its own way has a data-parallel size that we cannot know.
+        splits_itself = known_split == 1 and any(
+            (arguments.number(name) or 1) > 1 for name in arguments.values if any(w in name for w in _OWN_PARALLELISM)
+        )
+        status: Status = "warn" if splits_itself else "fail"
+        yield Finding(None, "config", status, f"{path}: {problem}", _BATCH_FIX, "batch_size_mismatch")

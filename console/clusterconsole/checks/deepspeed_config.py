@@ -1,0 +1,78 @@
+"""A DeepSpeed config: its batch arithmetic, and the ops that it will build."""
+
+import functools
+import json
+import re
+from typing import Any
+
+from clusterconsole.checks.arguments import Arguments
+from clusterconsole.checks.facts import JobFacts
+
+Config = dict[str, Any]
+
+# DeepSpeed reads Hjson, in which comments and trailing commas are fine.
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|(?://|#)[^\n]*|/\*.*?\*/', re.DOTALL)
+_TRAILING_COMMA = re.compile(r",(?=\s*[}\]])")
+_TOTAL, _MICRO, _ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
+_FUSED = {"adam": "fused_adam", "adamw": "fused_adam", "lamb": "fused_lamb", "lion": "fused_lion"}
+_OFFLOADED = {"adam": "cpu_adam", "adamw": "cpu_adam", "adagrad": "cpu_adagrad", "lion": "cpu_lion"}
+
+
+def find(job: JobFacts) -> tuple[str, Config | str] | None:
+    """The path of the command's config, with its content or what is wrong with it."""
+    named = [facts for facts in job.paths if facts.text]
+    return (named[0].path, parse(named[0].text or "")) if named else None
+
+
+@functools.lru_cache(maxsize=8)
+def parse(text: str) -> Config | str:
+    plain = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+    try:
+        config = json.loads(_TRAILING_COMMA.sub("", plain))
+    except json.JSONDecodeError as error:
+        return f"line {error.lineno}: {error.msg}"
+    except (ValueError, RecursionError):
+        return "it is too large or too deep"
+    return config if isinstance(config, dict) else "it is not an object"
+
+
+def model_parallel_size(config: Config) -> int:
+    tensor = _whole(_section(config, "tensor_parallel").get("autotp_size"))
+    return (tensor or 1) * (_whole(config.get("sequence_parallel_size")) or 1)
+
+
+def batch_problem(config: Config, arguments: Arguments, data_parallel: int) -> str | None:
+    """Any of the three sizes may be missing, and "auto" is filled in from the trainer's arguments."""
+    total, micro, accumulation = (_whole(config.get(key)) for key in (_TOTAL, _MICRO, _ACCUMULATION))
+    if config.get(_MICRO) == "auto":
+        micro = arguments.number("per_device_train_batch_size")
+    if config.get(_ACCUMULATION) == "auto":
+        accumulation = arguments.number(_ACCUMULATION)
+    if total is None:
+        return None
+    factors = {"micro batch": micro, "accumulation": accumulation, "data-parallel size": data_parallel}
+    product = (micro or 1) * (accumulation or 1) * data_parallel
+    formula = " x ".join(f"{name} {value}" for name, value in factors.items() if value)
+    if micro and accumulation:
+        return None if total == product else f"{_TOTAL} is {total}, but {formula} = {product}"
+    return f"{_TOTAL} is {total}, which is not a multiple of {formula}" if total % product else None
+
+
+def ops(config: Config) -> list[str]:
+    zero, optimizer = _section(config, "zero_optimization"), _section(config, "optimizer")
+    devices = [_section(zero, key).get("device") for key in ("offload_optimizer", "offload_param")]
+    is_offloaded = devices[0] in ("cpu", "nvme") or zero.get("cpu_offload") is True
+    # With offloading and no optimizer named, trainers give it DeepSpeed's CPU Adam.
+    default = "adam" if is_offloaded and config.get("zero_force_ds_cpu_optimizer") is not False else ""
+    name = "" if _section(optimizer, "params").get("torch_adam") else str(optimizer.get("type", default)).lower()
+    op = (_OFFLOADED if is_offloaded else _FUSED).get(name)
+    return [needed for needed in (op, "async_io" if "nvme" in devices else None) if needed]
+
+
+def _section(config: Config, key: str) -> Config:
+    section = config.get(key)
+    return section if isinstance(section, dict) else {}
+
+
+def _whole(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and 1 <= value < 2**63 else None

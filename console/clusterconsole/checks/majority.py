@@ -1,0 +1,37 @@
+"""Finding the odd node out."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from clusterconsole.spec.ranges import fold
+from clusterconsole.text import one_line
+
+
+class Odd(NamedTuple):
+    node: str
+    value: str
+    usual: str
+    others: str  # the nodes that have the usual value
+
+    @property
+    def contrast(self) -> str:
+        return f"{self.value} here, but {self.usual} on {self.others}"
+
+
+def odd_ones(values: Mapping[str, str | None]) -> list[Odd]:
+    """The nodes without the commonest value; where no value is commonest, all of them. None takes no part."""
+    known = {node: value for node, value in values.items() if value is not None}
+    ranked = Counter(known.values()).most_common(2)
+    if len(ranked) < 2:
+        return []
+    (usual, most), (rival, next_most) = ranked
+    holders = {
+        value: one_line(fold(node for node in known if known[node] == value), limit=80) for value in (usual, rival)
+    }
+    against = {node: rival if value == usual else usual for node, value in known.items()}
+    return [
+        Odd(node, value, against[node], holders[against[node]])
+        for node, value in known.items()
+        if value != usual or most == next_most
+    ]

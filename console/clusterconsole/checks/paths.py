@@ -1,0 +1,139 @@
+"""paths: the working folder, the script and the data are there, readable, and alike on every node."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from clusterconsole.checks import wanted
+from clusterconsole.checks.facts import JobFacts, PathFacts
+from clusterconsole.checks.finding import Finding, Status, or_pass
+from clusterconsole.checks.majority import odd_ones
+from clusterconsole.checks.wanted import WantedPath
+from clusterconsole.spec.job import PathNeed, Step
+from clusterconsole.spec.ranges import fold
+from clusterconsole.spec.words import Word
+from clusterconsole.text import one_line, plural, printable, size
+
+_COPY = "Copy it to this node (`sync` does that for code), or correct the path."
+_MOUNT = "Check the mount that it is on, or leave the node out with --exclude."
+_LABELS = {"script": "the script ", "config": "the DeepSpeed config ", "listed": "", "argument": ""}
+
+
+def is_output(need: PathNeed) -> bool:
+    return need.writable or need.free_bytes is not None
+
+
+def judge(step: Step, jobs: Mapping[str, JobFacts], homes: Mapping[str, str], head: str) -> list[Finding]:
+    problems: dict[str, list[Finding]] = defaultdict(list)
+    for node, job in jobs.items():
+        if job.workdir and job.workdir.kind != "folder":
+            problems[node].append(_workdir(node, job.workdir))
+    entered = {node: job for node, job in jobs.items() if job.entered}
+    notes = []
+    for position, path in enumerate(wanted.paths(step)):
+        names = set(wanted.names([path.need.path]))
+        seen = {node: job.paths[position] for node, job in entered.items() if names.isdisjoint(job.unset)}
+        if path.role == "script" and step.launcher == "ray":  # only the head runs the driver
+            seen = {node: facts for node, facts in seen.items() if node == head}
+        for finding in _judge_path(path, seen, homes):
+            problems[str(finding.node)].append(finding)
+        if path.need.optional and not any(_is_there(path.need, facts) for facts in seen.values()):
+            notes.append(f"; optional {_shown(next(iter(seen.values())))} is on no node" if seen else "")
+    message = "everything that the job needs is there" + "".join(notes)
+    judged = [node for node in jobs if node in entered or node in problems]
+    return [finding for node in judged for finding in or_pass(problems[node], node, "paths", message)]
+
+
+def optional_args(step: Step, jobs: Sequence[JobFacts]) -> tuple[Word, ...]:
+    """The arguments of the optional paths that every node has."""
+    return tuple(
+        word
+        for position, (_, need) in enumerate(wanted.paths(step))
+        if need.optional and all(job.entered and _is_there(need, job.paths[position]) for job in jobs)
+        if not any(set(wanted.names([need.path])) & set(job.unset) for job in jobs)
+        for word in need.args
+    )
+
+
+def _judge_path(path: WantedPath, seen: Mapping[str, PathFacts], homes: Mapping[str, str]) -> Iterator[Finding]:
+    role, need = path
+    good = {node: facts for node, facts in seen.items() if _is_there(need, facts)}
+    holders = one_line(fold(good), 80) if 0 < len(good) < len(seen) else ""
+    for node, facts in seen.items():
+        subject = _LABELS[role] + _shown(facts)
+        if node in good:
+            if facts.empty_file and role == "listed":
+                yield Finding(node, "paths", "warn", f"{one_line(facts.empty_file)} is empty", _COPY)
+        elif need.optional:
+            if holders or facts.kind == "hung":
+                effect = ", so its `args` are left out on every node" if need.args else ""
+                yield Finding(node, "paths", "warn", f"optional {subject} {_problem(need, facts)}{effect}", _COPY)
+        elif role == "argument":
+            if holders and facts.kind == "missing" and next(iter(good.values())).kind != "folder":
+                message = f"{subject}, in the command, is on {holders} but not here"
+                yield Finding(node, "paths", "warn", message, _COPY, "missing_path")
+        elif role != "config" or facts.path.endswith(".json"):  # some trainers take a preset's name there
+            yield _failure(node, subject, need, facts)
+    if not is_output(need):
+        yield from _sizes(good, homes, folders_too=role == "listed")
+
+
+def _problem(need: PathNeed, facts: PathFacts) -> str | None:
+    if facts.kind == "hung":
+        return "does not answer: its mount may be hung"
+    if facts.kind == "error" or (facts.error and facts.kind == "glob"):
+        return f"cannot be read: {one_line(facts.error or '')}"
+    if is_output(need):
+        if need.writable and facts.write_error:
+            return f"cannot be written: {facts.write_error}"
+        if need.free_bytes and facts.free is not None and facts.free < need.free_bytes:
+            return f"has {size(facts.free)} free, and the job needs {size(need.free_bytes)}"
+        return None if facts.path else "is an empty path"
+    if facts.kind == "missing":
+        return "matches nothing" if any(sign in facts.path for sign in "*?") else "is missing"
+    has_content = facts.count if facts.kind == "folder" else facts.size or facts.has_folders or facts.sampled
+    return (
+        None
+        if has_content or facts.kind == "special" or (facts.kind == "glob" and not facts.empty_file)
+        else "is empty"
+    )
+
+
+def _is_there(need: PathNeed, facts: PathFacts) -> bool:
+    return _problem(need, facts) is None
+
+
+def _failure(node: str, subject: str, need: PathNeed, facts: PathFacts) -> Finding:
+    message = f"{subject} {_problem(need, facts)}"
+    if facts.kind == "hung":
+        return Finding(node, "paths", "unknown", message, _MOUNT)
+    if facts.kind == "error" or facts.error:
+        return Finding(node, "paths", "fail", message, "Check its permissions, links and mount.", "missing_path")
+    if is_output(need):
+        is_full = not facts.write_error or any(word in facts.write_error for word in ("space", "quota"))
+        fix = "Free some space, or write elsewhere." if is_full else "Correct its permissions, or write elsewhere."
+        return Finding(node, "paths", "fail", message, fix, "disk_full" if is_full else None)
+    return Finding(node, "paths", "fail", message, _COPY, "missing_path")
+
+
+def _workdir(node: str, facts: PathFacts) -> Finding:
+    status: Status = "unknown" if facts.kind == "hung" else "fail"
+    problem = _problem(PathNeed(""), facts) if facts.kind in ("hung", "error", "missing") else "is not a folder"
+    fix = _MOUNT if facts.kind == "hung" else "Make it, copy your code there with `sync`, or correct `workdir`."
+    return Finding(node, "paths", status, f"the workdir {_shown(facts)} {problem}", fix, "missing_path")
+
+
+def _sizes(good: Mapping[str, PathFacts], homes: Mapping[str, str], folders_too: bool) -> Iterator[Finding]:
+    """Only among nodes where it is the same path: `shard-$NODE_RANK` is meant to differ."""
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    for node, facts in good.items():
+        if not facts.sampled and (folders_too or facts.kind != "folder"):
+            matches = f" in {plural(facts.count, 'file')}" if facts.kind == "glob" else ""
+            groups[facts.path.removeprefix(homes[node])][node] = f"{facts.size:,} bytes{matches}"
+    fix = "If the nodes should hold the same data, copy it again: ranks with unequal data hang at the end of an epoch."
+    for sizes in groups.values():
+        for odd in odd_ones(sizes):
+            yield Finding(odd.node, "paths", "warn", f"{_shown(good[odd.node])} has {odd.contrast}", fix)
+
+
+def _shown(facts: PathFacts) -> str:
+    return printable(facts.path).replace("\n", "\\n") or '""'

@@ -1,0 +1,66 @@
+"""python: `setup` succeeds, every variable is set, and the interpreter, launcher and modules are there."""
+
+import re
+
+from clusterconsole.checks import wanted
+from clusterconsole.checks.facts import JobFacts, Python
+from clusterconsole.checks.finding import Finding, or_pass
+from clusterconsole.spec.job import Step
+from clusterconsole.spec.words import Word
+from clusterconsole.text import one_line, printable
+
+_UNSET = re.compile(r"(\w+): is not set\s*$")
+_OUR_LINE = re.compile(r"^clusterconsole: (setup failed with status .*)", re.MULTILINE | re.DOTALL)
+_QUOTED_LINES = 4
+
+
+def judge(node: str, step: Step, job: JobFacts, extra_args: tuple[Word, ...] = ()) -> list[Finding]:
+    if not job.entered:
+        return [] if job.workdir and job.workdir.kind != "folder" else [_not_entered(node, job)]
+    required = wanted.names([*wanted.required_words(step), *extra_args]) if job.unset else []
+    problems = [_unset(node, name) for name in job.unset if name in required]
+    if job.python is None or not wanted.modules(step):
+        return or_pass(problems, node, "python", "`setup` succeeds" if step.setup else "the job's variables are set")
+    modules = wanted.modules(step) + list(job.arguments[1:2] if job.arguments[:1] == ("-m",) else ())
+    problems += _interpreter(node, job.python, modules)
+    return or_pass(problems, node, "python", f"Python {job.python.version} has {', '.join(modules)}")
+
+
+def _not_entered(node: str, job: JobFacts) -> Finding:
+    if unset := _UNSET.search(job.output):
+        return _unset(node, unset[1])
+    failure = _OUR_LINE.search(job.output)
+    said = _last_lines(_OUR_LINE.sub("", job.output))
+    if job.code is None:
+        fix = "Keep `setup` to activating an environment: it must not install anything or wait for input."
+        return Finding(node, "python", "unknown", f"`setup` did not finish in time{said}", fix)
+    what = one_line(failure[1]) if failure else f"setup ended the shell with status {job.code}"
+    return Finding(node, "python", "fail", what + said, "Run the job's `setup` on the node by hand, and correct it.")
+
+
+def _unset(node: str, name: str) -> Finding:
+    fix = f"Set it in `env`, in `setup` or with -e {name}=VALUE; write $$ for a plain dollar sign."
+    return Finding(node, "python", "fail", f"${name} is not set", fix)
+
+
+def _interpreter(node: str, python: Python, modules: list[str]) -> list[Finding]:
+    fix = "Activate the right environment in the job's `setup`, or install it on this node."
+    if python.activation:
+        line = one_line(python.activation)
+        fix = f"~/.bashrc activates an environment, but jobs do not read it. Put this in `setup`: {line}"
+    if python.executable is None:
+        return [Finding(node, "python", "fail", "there is no python3 on PATH", fix, "missing_module")]
+    executable = one_line(python.executable)
+    if python.hung:
+        return [Finding(node, "python", "unknown", f"{executable} did not answer", "Check the mount that it is on.")]
+    if python.version is None:
+        return [Finding(node, "python", "fail", f"{executable} does not start{_last_lines(python.error)}", fix)]
+    if missing := [name for name in modules if name not in python.modules]:
+        message = f"{executable} has no module {one_line(', '.join(missing))}"
+        return [Finding(node, "python", "fail", message, fix, "missing_module")]
+    return []
+
+
+def _last_lines(output: str) -> str:
+    lines = [one_line(line, 200) for line in printable(output).splitlines() if line.strip()]
+    return "; it said: " + " | ".join(lines[-_QUOTED_LINES:]) if lines else ""

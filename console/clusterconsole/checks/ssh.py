@@ -1,0 +1,18 @@
+"""ssh: the node answers."""
+
+from clusterconsole.checks.finding import Finding
+from clusterconsole.errors import NodeError, UnreachableError
+from clusterconsole.spec.node import Node
+
+
+def reached(node: Node) -> Finding:
+    return Finding(node.name, "ssh", "pass", "this machine, with no SSH" if node.is_local else "connected")
+
+
+def unanswered(node: str, check: str, error: NodeError) -> Finding:
+    """A lost link is the ssh check's failure; any other error leaves `check` undecided."""
+    if isinstance(error, UnreachableError):
+        fix = error.fix or "Bring the node back, or leave it out with --exclude."
+        return Finding(node, "ssh", "fail", error.message, fix, "node_lost")
+    fix = error.fix or "Check again, or leave the node out with --exclude."
+    return Finding(node, check, "unknown", f"could not finish: {error.message}", fix)

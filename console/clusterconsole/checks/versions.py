@@ -1,0 +1,84 @@
+"""versions: Python, the frameworks, the driver and the clocks agree across nodes."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from clusterconsole.checks import wanted
+from clusterconsole.checks.cards import kind_of
+from clusterconsole.checks.facts import JobFacts, Survey
+from clusterconsole.checks.finding import Finding, Status, or_pass
+from clusterconsole.checks.majority import odd_ones
+from clusterconsole.spec.job import Step
+from clusterconsole.text import duration, one_line
+
+COMPARED_MODULES = ("torch", "deepspeed", "ray", "torch_npu")
+_MOST_SKEW_S = 5.0
+
+
+def judge(step: Step | None, surveys: Sequence[Survey], jobs: Mapping[str, JobFacts]) -> list[Finding]:
+    versions: dict[str, dict[str, str]] = defaultdict(dict)  # software -> node -> version
+    used = _used_modules(step, jobs)
+    for survey in surveys:
+        for software, version in _installed(survey, step, jobs.get(survey.name), used).items():
+            if version:
+                versions[software][survey.name] = one_line(version, 60)
+    problems: dict[str | None, list[Finding]] = defaultdict(list)
+    for finding in (*_differences(step, versions), *_clocks(surveys)):
+        problems[finding.node].append(finding)
+    findings = []
+    for survey in surveys:
+        own = [f"{software} {found[survey.name]}" for software, found in versions.items() if survey.name in found]
+        findings += or_pass(problems[survey.name], survey.name, "versions", ", ".join([*own, "clock in step"]))
+    return findings
+
+
+def _used_modules(step: Step | None, jobs: Mapping[str, JobFacts]) -> list[str]:
+    if step is None:
+        return []
+    used = {name.partition(".")[0] for name in wanted.modules(step)} | {"torch", "torch_npu"}
+    if any(facts.text for job in jobs.values() for facts in job.paths):
+        used.add("deepspeed")
+    return [name for name in COMPARED_MODULES if name in used] + sorted(used - set(COMPARED_MODULES))
+
+
+def _installed(survey: Survey, step: Step | None, job: JobFacts | None, used: list[str]) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    if job and job.python and step:
+        # An interpreter without the launcher is the wrong one, and the python check has said so.
+        if set(wanted.modules(step)) <= set(job.python.modules):
+            exact = step.launcher == "ray"
+            found["Python"] = job.python.version if exact else _release(job.python.version or "")
+        found |= {name: module.version for name in used if (module := job.python.modules.get(name))}
+        found["CANN"] = job.cann if kind_of(survey) == "ascend" else None
+    found[f"{kind_of(survey)} driver"] = survey.reading.driver_version
+    return found
+
+
+def _differences(step: Step | None, versions: Mapping[str, Mapping[str, str]]) -> Iterator[Finding]:
+    launcher = step and step.launcher
+    for software, found in versions.items():
+        for odd in odd_ones(found):
+            breaks_ray = launcher == "ray" and software in ("Python", "ray")
+            breaks_group = launcher in ("deepspeed", "torchrun") and software == "torch"
+            is_fatal = breaks_ray or (breaks_group and _release(odd.value) != _release(odd.usual))
+            status: Status = "fail" if is_fatal else "warn"
+            fix = f"Install the same version of {software} on every node."
+            cause = "ray_version_mismatch" if breaks_ray else None
+            yield Finding(odd.node, "versions", status, f"{software} is {odd.contrast}", fix, cause)
+
+
+def _clocks(surveys: Sequence[Survey]) -> Iterator[Finding]:
+    offsets = [survey.clock_ahead_s for survey in surveys]
+    usual = statistics.median(offsets if len(offsets) % 2 else [*offsets, 0.0])  # our own clock breaks a tie
+    doubt = min((s.clock_doubt_s for s in surveys if s.clock_ahead_s == usual), default=0.0)
+    for survey in surveys if len(surveys) > 1 else ():
+        skew = survey.clock_ahead_s - usual
+        if abs(skew) - survey.clock_doubt_s - doubt > _MOST_SKEW_S:
+            message = f"the clock is {duration(abs(skew))} {'ahead of' if skew > 0 else 'behind'} the others"
+            fix = "Run chrony or another NTP client: skew misorders merged logs and file times on shared disks."
+            yield Finding(survey.name, "versions", "warn", message, fix)
+
+
+def _release(version: str) -> str:
+    return ".".join(version.split(".")[:2])

@@ -1,0 +1,67 @@
+"""Reading a step for what it will need from a node."""
+
+import re
+from typing import Literal, NamedTuple
+
+from clusterconsole.spec.job import PathNeed, Step
+from clusterconsole.spec.words import Variable, Word, from_value, parts
+
+Role = Literal["script", "listed", "config", "argument"]
+
+_LAUNCHER_MODULES = {"deepspeed": ["torch", "deepspeed"], "torchrun": ["torch"], "ray": ["ray"], "shell": []}
+_CONFIG_FLAG = re.compile(r"--(deepspeed|(deepspeed|ds)[-_]config([-_](file|path))?)")
+_OUTPUT_FLAG = re.compile(r"out|save|log|ckpt|checkpoint|cache|resume|load|result|report|metric|tmp|dump|profil")
+_PATH_LIKE = re.compile(r"(?!\w+://).*(/|\$\{|\.(jsonl?|ya?ml|parquet|txt|csv|bin)$)")
+_SHELL_SCRIPT = re.compile(r"\s*(?:(?:bash|sh|python3?) +(?!-)(?=\S+\.(?:sh|py)\b)|(?=\./))([\w./~-]+)(?=\s|$)")
+_DISTRIBUTED = re.compile(r"MASTER_|torchrun|deepspeed|torch\.distributed|accelerate|mpirun")
+_MOST_ARGUMENTS = 32
+
+
+class WantedPath(NamedTuple):
+    role: Role  # an argument only looks like a path
+    need: PathNeed
+
+
+def paths(step: Step) -> list[WantedPath]:
+    found = [WantedPath("listed", need) for need in step.needs.paths]
+    if script := _script(step):
+        found.insert(0, WantedPath("script", PathNeed(script)))
+    arguments = []
+    for previous, word in zip(step.words, step.words[1:], strict=False):
+        flag, value = word.split("=", 1) if "=" in word else (previous, word)
+        if _CONFIG_FLAG.fullmatch(flag) and not value.startswith(("-", "{")):
+            found.append(WantedPath("config", PathNeed(value)))
+        elif _PATH_LIKE.match(value) and not _OUTPUT_FLAG.search(flag.lower()) and step.launcher != "shell":
+            arguments.append(WantedPath("argument", PathNeed(value)))
+    return found + arguments[:_MOST_ARGUMENTS]
+
+
+def modules(step: Step) -> list[str]:
+    return list(dict.fromkeys([*_LAUNCHER_MODULES[step.launcher], *step.needs.modules]))
+
+
+def is_distributed(step: Step) -> bool:
+    """Whether its nodes are known to talk to each other. A shell job may only be fetching data."""
+    return step.launcher != "shell" or bool(
+        _DISTRIBUTED.search(" ".join([step.script, *step.words, *step.env.values()]))
+    )
+
+
+def required_words(step: Step) -> list[Word]:
+    resume = step.resume_args if step.restarts else ()
+    return [*step.words, *step.launcher_args, *resume, *(need.path for need in step.needs.paths if not need.optional)]
+
+
+def names(words: list[Word] | tuple[Word, ...]) -> list[str]:
+    """The variables that must be set."""
+    used = (part for word in words if "$" in word for part in parts(word))
+    return list(dict.fromkeys(part.name for part in used if isinstance(part, Variable) and part.default is None))
+
+
+def _script(step: Step) -> Word | None:
+    if step.launcher == "shell":
+        first = _SHELL_SCRIPT.match(step.script)
+        return from_value(first[1]) if first else None
+    flags, program = set(step.launcher_args), step.words[0]
+    is_on_path = flags & {"--no_python", "--no-python"} and "/" not in program
+    return None if program.startswith("-") or flags & {"-m", "--module"} or is_on_path else program

@@ -1,0 +1,30 @@
+"""What can be said of a step's placement without connecting."""
+
+from collections.abc import Sequence
+
+from clusterconsole.checks.cards import stated_ranks
+from clusterconsole.errors import UsageError
+from clusterconsole.spec.job import Step
+from clusterconsole.spec.node import Node
+from clusterconsole.spec.placement import Placement, Seat
+from clusterconsole.spec.selection import select
+
+
+def candidates(nodes: Sequence[Node], step: Step | None) -> list[Node]:
+    """The nodes that a step may use. Raises UsageError if the inventory cannot supply them."""
+    if step and isinstance(step.nodes, str):
+        return select(nodes, step.nodes)
+    if step and isinstance(step.nodes, int) and step.nodes > len(nodes):
+        message = f"the job needs {step.nodes} nodes, but there {'is' if len(nodes) == 1 else 'are'} only {len(nodes)}"
+        raise UsageError(message, "Lower `nodes` in the job, or list more in the inventory.")
+    return list(nodes)
+
+
+def dry_placement(nodes: Sequence[Node], step: Step) -> Placement:
+    chosen = candidates(nodes, step)[: step.nodes if isinstance(step.nodes, int) else None]
+    return Placement(tuple(dry_seat(node, step) for node in chosen), step.port)
+
+
+def dry_seat(node: Node, step: Step) -> Seat:
+    cards = step.cards if isinstance(step.cards, tuple) else ()
+    return Seat(node.name, stated_ranks(step, node), cards=cards, nic=node.nic, address=node.train_address)

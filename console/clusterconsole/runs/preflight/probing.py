@@ -1,0 +1,111 @@
+"""The requests that gather facts from one node."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from clusterconsole.cards.card import Reading
+from clusterconsole.cards.reading import read_cards
+from clusterconsole.checks import config, ifname, infiniband, limits, paths, ports, toolchain, versions, wanted
+from clusterconsole.checks.cards import stated_ranks
+from clusterconsole.checks.facts import JobFacts, JobRequest, Machine, PathRequest, Survey
+from clusterconsole.errors import NodeError
+from clusterconsole.launchers import bash
+from clusterconsole.launchers.launch import Setting
+from clusterconsole.launchers.plan import launch
+from clusterconsole.remote.agent import Agent
+from clusterconsole.remote.leftover import Leftover
+from clusterconsole.spec.job import Step
+from clusterconsole.spec.placement import Placement
+from clusterconsole.spec.words import to_bash
+
+_SURVEY_WAIT_S = 45.0
+_PATH_WAIT_S = 6.0
+_SETUP_WAIT_S = 60.0
+_JOB_WAIT_S = 120.0  # beyond all of the probe's own deadlines
+_WATCHED = (
+    *ifname.VARIABLES,
+    *infiniband.VARIABLES,
+    *limits.VARIABLES,
+    *config.VARIABLES,
+    *toolchain.VARIABLES,
+    ports.HCCL_VARIABLE,
+)
+
+
+async def survey(agent: Agent, step: Step | None, judge: bool) -> Survey:
+    greeting = await agent.connect()
+
+    async def look() -> Survey:
+        sent = time.time()
+        machine = await agent.ask("probes.machine.survey", Machine, port=step and step.port)
+        doubt = (time.time() - sent) / 2
+        return Survey(agent.node, machine, Reading(), (), greeting.home, machine.now - sent - doubt, doubt)
+
+    async def cards() -> Reading:
+        if step and step.cards == "none" and stated_ranks(step, agent.node):
+            return Reading()
+        return await read_cards(agent, health=judge and not (step and step.cards == "none"))
+
+    async def leftovers(card_pids: list[int]) -> tuple[Leftover, ...]:
+        return await agent.ask("leftovers.find", tuple[Leftover, ...], card_pids=card_pids) if judge else ()
+
+    async def everything() -> Survey:
+        found, reading, processes = await asyncio.gather(look(), cards(), leftovers([]))
+        return replace(found, reading=reading, leftovers=await leftovers(reading.pids) if reading.pids else processes)
+
+    try:
+        return await asyncio.wait_for(everything(), _SURVEY_WAIT_S)
+    except asyncio.TimeoutError:
+        raise NodeError(f"no answer in {_SURVEY_WAIT_S:g} s") from None
+
+
+class JobProbe:
+    """Enters the job's environment on the nodes of one placement."""
+
+    def __init__(self, setting: Setting, secrets: Mapping[str, str], judge: bool) -> None:
+        step = setting.step
+        self._secrets = {name: secrets[name] for name in step.secrets if name in secrets}
+        self._ranks = {name: rank for rank, name in enumerate(setting.placement.names)}
+        # Only Ray adds variables; the others' command lines are dear to build and not needed here.
+        bare = step if step.launcher == "ray" else replace(step, launcher="shell", words=())
+        self._setting = Setting(bare, _with_stand_ins(setting.placement), setting.run or "check", setting.attempt)
+        self._variables_only = replace(step, workdir=None, setup="")
+        optional = [word for need in step.needs.paths if need.optional for word in (need.path, *need.args)]
+        self._request = JobRequest(
+            variables="",
+            prelude="",
+            workdir=step.workdir and to_bash(step.workdir),
+            words=[to_bash(word, strict=False) for word in step.words],
+            paths=[
+                PathRequest(to_bash(need.path, strict=False), paths.is_output(need), role in ("config", "argument"))
+                for role, need in wanted.paths(step)
+            ],
+            names=wanted.names([*wanted.required_words(step), *optional]),
+            watched=_WATCHED,
+            modules=[*wanted.modules(step), *versions.COMPARED_MODULES] if judge and wanted.modules(step) else None,
+            builds=step.launcher != "shell",
+            path_wait_s=_PATH_WAIT_S,
+            setup_wait_s=_SETUP_WAIT_S,
+        )
+
+    async def __call__(self, agent: Agent) -> JobFacts:
+        planned = launch(self._setting, self._ranks[agent.name], agent.node)
+        variables = bash.prelude(self._variables_only, planned.assignments) if self._request.workdir else ""
+        request = replace(self._request, variables=variables, prelude=planned.prelude)
+        try:
+            asking = agent.ask("probes.job.inspect", JobFacts, request=request, secrets=self._secrets)
+            return await asyncio.wait_for(asking, _JOB_WAIT_S)
+        except asyncio.TimeoutError:
+            raise NodeError("the job's environment did not answer: a mount may be hung") from None
+
+
+def _with_stand_ins(placement: Placement) -> Placement:
+    """Where another check has failed, so that this one can still be made."""
+    seats = tuple(
+        replace(seat, ranks=seat.ranks or 1, nic=seat.nic or "lo", address=seat.address or "127.0.0.1")
+        for seat in placement.seats
+    )
+    return Placement(seats, placement.master_port or 29500)
