@@ -1,5 +1,6 @@
 """Checkpoints that can be resumed after a crash, whether or not the nodes share a disk."""
 
+import os
 import uuid
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,29 @@ class MarkWhole(TrainerCallback):
     def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         dist.barrier()
         Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE).touch()
+
+
+class StandInShards(TrainerCallback):
+    """DeepSpeed reads only a rank's own shard, but first looks for all: lend it empty files while it loads."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        tag = f"global_step{step}"
+        shards = folder / f"checkpoint-{step}" / tag
+        here = {shard.name for shard in shards.glob("*_optim_states.pt") if shard.stat().st_size}
+        self._lent = [shards / name for name in set().union(*_from_every_rank(here)) - here]
+        for shard in self._lent:
+            if f"pp_rank_{dist.get_rank()}_" in shard.name:
+                raise FileNotFoundError(f"{shard} is on another node: resume on the same nodes, in the same order")
+        for shard in self._lent:
+            shard.touch()
+        if self._lent and os.environ["LOCAL_RANK"] == "0":
+            shards.with_name("latest").write_text(tag)  # DeepSpeed writes it on the first node only
+        dist.barrier()
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        dist.barrier()
+        for shard in self._lent:
+            shard.unlink(missing_ok=True)
 
 
 def newest_step(folder: Path) -> int:

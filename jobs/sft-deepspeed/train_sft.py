@@ -159,6 +159,8 @@ def fine_tune(options: argparse.Namespace) -> None:
         return
     announce(f"Resuming from {checkpoint}" if checkpoint else "Starting from the beginning")
     trainer = build_trainer(options)
+    if done:
+        trainer.add_callback(checkpoints.StandInShards(folder, done))
     trainer.train(resume_from_checkpoint=checkpoint)  # the last step is saved too
     announce(f"Saved the model in {folder / f'checkpoint-{trainer.state.global_step}'}")
 
