@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from clusterconsole.errors import UsageError
 from clusterconsole.spec.wording import quoted
@@ -13,9 +14,12 @@ _LAUNCHER_MODULES = re.compile(r"torch\.distributed\.(run|launch)|deepspeed\.lau
 _SHELL = re.compile(r"(.*/)?(bash|sh|zsh|cd|source|export|env|nohup)|.*\.sh")
 
 
-def program_words(command: Sequence[Word], launcher_args: Sequence[Word]) -> tuple[Word, ...]:
+def program_words(command: tuple[Word, ...], launcher_args: Sequence[Word]) -> tuple[Word, ...]:
+    if "2>&1" in command or ("|", "tee") in pairwise(command) or command[-1:] == ("&",):
+        fix = "Leave that out: every run is detached, and its output is kept for `clusterconsole logs`."
+        raise UsageError("has a shell's redirection, which the script would get as arguments", fix)
     if {"--no_python", "--no-python"} & set(launcher_args):
-        return tuple(command)
+        return command
     rest = _without_interpreter(list(command))
     if not rest or rest == ["-m"]:
         raise UsageError("names no script", "Write `command: train.py` or `command: -m package.module`.")

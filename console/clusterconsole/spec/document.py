@@ -50,7 +50,7 @@ def parse_yaml(text: str, path: Path) -> Item:
     except (ValueError, OverflowError):  # the pure Python scanner, on an escape that is no character
         raise FileError(path, None, "holds a \\U escape that is not a character") from None
     if not documents:
-        raise FileError(path, None, "is empty")
+        raise FileError(path, None, "is empty", "Check the path, or write a starter with `clusterconsole init`.")
     if len(documents) > 1:
         raise documents[1].error("a second YAML document starts here", "Remove the '---' above it.")
     return documents[0]

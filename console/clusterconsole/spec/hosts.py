@@ -19,11 +19,11 @@ def host(text: str) -> str:
     """A host name, an alias from the ssh config, or an IP address."""
     if bracketed := _BRACKETED_IPV6.fullmatch(text):
         text = bracketed[1]
+    if re.fullmatch(r"[^:]+:[0-9]+", text):
+        raise UsageError(f"{quoted(text)} cannot be a host name", "Give the number as `port` or `slots`.")
     if text.count(":") > 1 or _NUMERIC.fullmatch(text):
         if not _ip_address(text):
             raise UsageError(f"{quoted(text)} is a malformed IP address", "Check its numbers and separators.")
-    elif re.fullmatch(r".+:[0-9]+", text):
-        raise UsageError(f"{quoted(text)} cannot be a host name", "Give the number as `port` or `slots`.")
     elif len(text) > MAX_NAME_LENGTH or not _NAME.fullmatch(text):
         fix = "A host name has letters, digits, '.', '_' and '-', and starts with a letter or a digit."
         raise UsageError(f"{quoted(text)} cannot be a host name", fix)

@@ -92,7 +92,7 @@ def _names(text: str, *, has_address: bool) -> tuple[str | None, list[str]]:
         is_list = not has_address and target.count(",") >= len(terms(target)) - 1 > 0
         return user, [name for term in (terms(target) if is_list else [target]) for name in hosts.hosts(term)]
     except UsageError:
-        if not has_address or len(text) > MAX_NAME_LENGTH:
+        if not has_address or "[" in text or len(text) > MAX_NAME_LENGTH:
             raise
         return None, [text]  # only a label: SSH is given the address
 

@@ -38,7 +38,8 @@ def _cards(item: Item) -> tuple[int, ...] | str:
     if text in ("free", "none"):
         return text
     if item.plain and text.isdigit():
-        fix = f"Write `cards: [{text}]` for that one card, or `per_node: {text}` for that many."
+        count = f"per_node: {text}" if text.strip("0") else "cards: none"
+        fix = f"Write `cards: [{text}]` for that one card, or `{count}` for that many."
         raise UsageError(f"{text} could be an index or a count", fix)
     spans = ",".join(text.strip("[]").replace(",", " ").split())
     try:

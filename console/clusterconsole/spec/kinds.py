@@ -122,7 +122,7 @@ def dictionary(parse_name: Callable[[str], str], kind: Kind, name_schema: Schema
 
 
 def label(text: str) -> str:
-    if not text or not text.replace("\u3000", " ").isprintable():
+    if not text or not re.sub("[\u3000\u200c\u200d]", " ", text).isprintable():
         raise UsageError(f"{quoted(text)} is not a line of printable text")
     return text
 
@@ -134,7 +134,7 @@ def split_words(item: Item) -> tuple[words.Word, ...]:
             result += words.split(text_of(member)) if member.value != "" or item is member else [""]
         except ValueError as error:
             message = f"cannot split {quoted(text_of(member))} into words: {error}"
-            raise member.error(message, "Quote it as you would in a shell.") from None
+            raise member.error(message, "Type and quote it as you would in a shell.") from None
     return tuple(result)
 
 

@@ -9,6 +9,18 @@ from clusterconsole.spec.document import Item
 from clusterconsole.spec.kinds import SCALAR_TYPES, Kind, entries_of, flatten
 from clusterconsole.spec.wording import quoted, suggestion
 
+# Keys that people bring from other tools, too unlike ours for a spelling match.
+_OTHER_TOOLS = {
+    "cwd": "workdir",
+    "environment": "env",
+    "gpus": "slots",
+    "hosts": "nodes",
+    "ip": "address",
+    "name": "host",
+    "run": "command",
+    "script": "command",
+}
+
 
 class Key(Struct, frozen=True):
     kind: Kind
@@ -24,7 +36,9 @@ def record(keys: Mapping[str, Key], required: tuple[str, ...] = ()) -> Kind:
             if name in keys:
                 result[name] = None if value.is_null else keys[name].kind.read(value, name)
             elif not name.startswith("x-"):
-                raise item.error(f"unknown key {quoted(name)}", suggestion(name, keys), key=name)
+                ours = _OTHER_TOOLS.get(name, name)
+                fix = suggestion(ours if ours in keys else name, keys)
+                raise item.error(f"unknown key {quoted(name)}", fix, key=name)
         for name in required:
             if result.get(name) is None:
                 raise item.error(f"`{name}` is missing", f"Add it. {keys[name].description}", key=name)
@@ -52,7 +66,7 @@ def shorthand(key: str, kind: Kind) -> Kind:
 
 def located_list(kind: Kind, what: str) -> Kind:
     """Each member with the item that it was read from. Lists may nest, so that anchors can hold groups."""
-    member_or_group = {"anyOf": [kind.schema, {"type": "array"}]}
+    member_or_group = {"anyOf": [kind.schema, {"type": "array", "items": {"anyOf": [kind.schema, {"type": "array"}]}}]}
     return Kind(
         lambda item: [(member, kind.read(member, what)) for member in flatten(item)],
         {"anyOf": [kind.schema, {"type": "array", "items": member_or_group}]},

@@ -18,18 +18,21 @@ _MARKS = (
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _UNREADABLE = re.compile(r"[\x80-\x9f\u2028\u2029\ufffe\uffff]")
-_BLANKS = " \t\u00a0\u3000"
+_BLANKS = " \t\u3000"
+_FENCE = re.compile(r"^```", re.MULTILINE)
 
 
 def read_text(path: Path) -> str:
-    """The text with plain newlines, no byte order mark and no space at the end of a line."""
+    """The text with plain newlines and spaces, no byte order mark and no space at the end of a line."""
     data = _read_bytes(path)
     text = data.decode(_encoding(data), errors="replace").rstrip("\x1a")  # DOS ends a file with Ctrl-Z
-    lines = re.split(r"\r{0,2}\n|\r", _UNREADABLE.sub(UNDECODED, text))
+    lines = re.split(r"\r{0,2}\n|\r", _UNREADABLE.sub(UNDECODED, text).replace("\u00a0", " "))
     text = "\n".join(line.lstrip("\ufeff").rstrip(_BLANKS) for line in lines)
-    if control := _CONTROL.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise FileError(path, line, f"holds the control character {control[0]!r}", "Save it as plain text.")
+    if slip := _CONTROL.search(text) or _FENCE.search(text):
+        line = text.count("\n", 0, slip.start()) + 1
+        if slip.re is _FENCE:
+            raise FileError(path, line, "holds a Markdown fence", "Remove the ``` lines.")
+        raise FileError(path, line, f"holds the control character {slip[0]!r}", "Save it as plain text.")
     return text
 
 

@@ -27,6 +27,7 @@ _PIECE = re.compile(
     rf"""|(?P<plain>(?:\$\$|\$\{{{NAME}:-{_DEFAULT}\}}|[^\s'"\\])+)|(?P<stray>.)""",
     re.DOTALL | re.ASCII,
 )
+_LOOKALIKE = re.compile("^[“‘–—]|\u3000")  # of a quote, a dash and a space, as word processors write them
 _COMMENT = re.compile(r"#[^\n]*")
 _UNQUOTED = re.compile(rf"{_DOLLAR.pattern}|(?P<tilde>~)")
 _DOUBLE_QUOTED = re.compile(rf"""{_UNQUOTED.pattern}|\\(?P<escaped>[$`"\\\n])""")
@@ -52,7 +53,7 @@ def from_value(text: str) -> Word:
 
 
 def split(text: str) -> list[Word]:
-    """Split as a shell would. Raises ValueError on an unclosed quote."""
+    """Split as a shell would. Raises ValueError on an unclosed quote, or a character that only looks like syntax."""
     words: list[Word] = []
     word: Word | None = None
     position = 0
@@ -66,6 +67,8 @@ def split(text: str) -> list[Word]:
         elif word is None and (comment := _COMMENT.match(text, piece.start())):
             position = comment.end()
         elif kind and kind != "joined":
+            if kind == "plain" and (lookalike := _LOOKALIKE.search(piece[0])):
+                raise ValueError(f"{lookalike[0]!r} only looks like a quote, a dash or a space")
             word = word or ""
             word += _normal_piece(piece, kind, starts_value=word[-1:] in ("", "="))
     return words if word is None else [*words, word]

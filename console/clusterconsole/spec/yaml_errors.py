@@ -12,7 +12,7 @@ QUOTE_IT = "Put the value in quotes."
 _LONGEST_LINE = 2000
 _SLIPS = (
     (r"^[ -]*\t", "a tab is used to indent", "Indent with spaces."),
-    (r"^ *[\u00a0\u3000]", "a no-break or full-width space is used to indent", "Indent with plain spaces."),
+    (r"^ *\u3000|:\u3000", "a full-width space stands for a plain one", "Use plain spaces."),
     (r"^[\s-]*\w+：", "a full-width colon follows the key", "Write ': '."),
     (r"^(<{7}|={7}|>{7})", "a merge conflict is unresolved", "Keep one side and remove the markers."),
     (r"(^|[:,\[-])\s*@", "a value cannot start with @", 'Put it in quotes: "@group".'),
@@ -25,6 +25,7 @@ _FIXES = (
     ("mapping values", "Check the indentation, and put a value that holds ': ' in quotes."),
     ("escape", "Use single quotes, in which a backslash is text."),
     ("quoted scalar", "Close the quote."),
+    ("nesting", "Nest fewer lists and mappings."),
     ("flow", "Close the bracket, and put values that hold , [ ] { or } in quotes."),
     ("simple key", "Write key: value, with a space after the colon."),
     ("alias", "Put a value that starts with * in quotes."),
