@@ -7,7 +7,7 @@ from clusterconsole.launchers import bash, deepspeed, ray, shell, torchrun
 from clusterconsole.launchers.launch import Command, Setting, known, ranks_of
 from clusterconsole.spec.job import Launcher
 from clusterconsole.spec.node import Node
-from clusterconsole.spec.placement import Seat
+from clusterconsole.spec.placement import VISIBLE_DEVICES, Seat
 from clusterconsole.spec.words import Word
 
 _COMMANDS: dict[Launcher, Callable[[Setting, int], Command]] = {
@@ -15,11 +15,6 @@ _COMMANDS: dict[Launcher, Callable[[Setting, int], Command]] = {
     "torchrun": torchrun.command,
     "ray": ray.command,
     "shell": shell.command,
-}
-_VISIBLE_DEVICES = {
-    "nvidia": "CUDA_VISIBLE_DEVICES",
-    "ascend": "ASCEND_RT_VISIBLE_DEVICES",
-    "amd": "HIP_VISIBLE_DEVICES",
 }
 
 
@@ -67,8 +62,8 @@ def _our_variables(setting: Setting, node_rank: int) -> dict[str, Word]:
 
 def _card_variables(seat: Seat) -> dict[str, Word]:
     variables = {}
-    if seat.cards and seat.kind in _VISIBLE_DEVICES:
-        variables[_VISIBLE_DEVICES[seat.kind]] = ",".join(map(str, seat.cards))
+    if seat.cards and seat.kind in VISIBLE_DEVICES:
+        variables[VISIBLE_DEVICES[seat.kind]] = ",".join(map(str, seat.cards))
     if seat.kind == "nvidia":
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # or CUDA numbers the cards otherwise than NVML does
     if seat.hccl_port:

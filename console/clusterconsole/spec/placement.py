@@ -5,6 +5,11 @@ from msgspec import Struct
 from clusterconsole.spec.words import Word
 
 RAY_BLOCK_PORTS = 500
+VISIBLE_DEVICES = {
+    "nvidia": "CUDA_VISIBLE_DEVICES",
+    "ascend": "ASCEND_RT_VISIBLE_DEVICES",
+    "amd": "HIP_VISIBLE_DEVICES",
+}
 
 
 class Seat(Struct, frozen=True, omit_defaults=True):
