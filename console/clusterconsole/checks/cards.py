@@ -16,7 +16,8 @@ from clusterconsole.checks.majority import odd_ones
 from clusterconsole.remote.leftover import Leftover
 from clusterconsole.spec.job import Step
 from clusterconsole.spec.node import Node
-from clusterconsole.text import plural, size
+from clusterconsole.spec.placement import VISIBLE_DEVICES, Seat
+from clusterconsole.text import one_line, plural, size
 
 _FREE_THEM = "Wait for it with --queue, use other cards or nodes, or see `clusterconsole clean`."
 _ASK_LESS = "Correct `per_node`, `cards` or the node's `slots`, or leave the node out with --exclude."
@@ -115,6 +116,16 @@ def compare(surveys: Iterable[Survey], step: Step | None) -> list[Finding]:
     fix = "If a card has dropped out, have the node looked at; if not, set `per_node` or the node's `slots`."
     odd = [each for each in odd_ones(counts) if int(each.value) < int(each.usual) and kinds[each.node] != "cpu"]
     return [Finding(each.node, "cards", "warn", f"the number of cards is {each.contrast}", fix) for each in odd]
+
+
+def judge_visible(seat: Seat, env: Mapping[str, str]) -> list[Finding]:
+    """A job that picks its own cards would use ones that were neither checked nor claimed."""
+    variable = VISIBLE_DEVICES.get(seat.kind or "", "")
+    value = env.get(variable)
+    if not seat.cards or value is None or set(value.split(",")) == set(map(str, seat.cards)):
+        return []
+    message = f"the job sets {variable}={one_line(value, 60)}, but it is given {numbered('card', seat.cards)}"
+    return [Finding(seat.node, "cards", "warn", message, f"Choose them with `cards: [...]` instead of {variable}.")]
 
 
 def _choose_slots(survey: Survey, step: Step, run: str, ranks: int, judge: bool) -> Choice:

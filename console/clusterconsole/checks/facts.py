@@ -95,6 +95,7 @@ class JobRequest(Struct, frozen=True):
     names: list[str]  # variables to report if unset
     watched: tuple[str, ...]  # variables to report the values of
     modules: list[str] | None  # None: leave Python alone
+    imports: list[str]  # to import for real
     builds: bool
     path_wait_s: float
     setup_wait_s: float
@@ -146,6 +147,12 @@ class Builders(Struct, frozen=True):
     locks: tuple[BuildLock, ...] = ()
 
 
+class Import(Struct, frozen=True):
+    module: str
+    code: int | None  # None when it ran out of time
+    output: str
+
+
 class JobFacts(Struct, frozen=True):
     entered: bool = False  # the environment was reached; if not, `workdir` or `code` and `output` say why
     workdir: PathFacts | None = None
@@ -157,5 +164,6 @@ class JobFacts(Struct, frozen=True):
     env: dict[str, str] = {}
     limits: Limits = Limits()
     python: Python | None = None
+    imports: tuple[Import, ...] = ()
     cann: str | None = None
     builders: Builders | None = None

@@ -11,7 +11,6 @@ from clusterconsole.text import one_line, printable
 
 _UNSET = re.compile(r"(\w+): is not set\s*$")
 _OUR_LINE = re.compile(r"^clusterconsole: (setup failed with status .*)", re.MULTILINE | re.DOTALL)
-_QUOTED_LINES = 4
 
 
 def judge(node: str, step: Step, job: JobFacts, extra_args: tuple[Word, ...] = ()) -> list[Finding]:
@@ -30,7 +29,7 @@ def _not_entered(node: str, job: JobFacts) -> Finding:
     if unset := _UNSET.search(job.output):
         return _unset(node, unset[1])
     failure = _OUR_LINE.search(job.output)
-    said = _last_lines(_OUR_LINE.sub("", job.output))
+    said = last_lines(_OUR_LINE.sub("", job.output))
     if job.code is None:
         fix = "Keep `setup` to activating an environment: it must not install anything or wait for input."
         return Finding(node, "python", "unknown", f"`setup` did not finish in time{said}", fix)
@@ -54,13 +53,13 @@ def _interpreter(node: str, python: Python, modules: list[str]) -> list[Finding]
     if python.hung:
         return [Finding(node, "python", "unknown", f"{executable} did not answer", "Check the mount that it is on.")]
     if python.version is None:
-        return [Finding(node, "python", "fail", f"{executable} does not start{_last_lines(python.error)}", fix)]
+        return [Finding(node, "python", "fail", f"{executable} does not start{last_lines(python.error)}", fix)]
     if missing := [name for name in modules if name not in python.modules]:
         message = f"{executable} has no module {one_line(', '.join(missing))}"
         return [Finding(node, "python", "fail", message, fix, "missing_module")]
     return []
 
 
-def _last_lines(output: str) -> str:
+def last_lines(output: str, count: int = 4) -> str:
     lines = [one_line(line, 200) for line in printable(output).splitlines() if line.strip()]
-    return "; it said: " + " | ".join(lines[-_QUOTED_LINES:]) if lines else ""
+    return "; it said: " + " | ".join(lines[-count:]) if lines else ""

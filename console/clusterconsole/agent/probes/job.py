@@ -12,12 +12,13 @@ from ..session import Json, Session, operation
 from . import bounded, paths, tools
 
 _MARK = b"\0<clusterconsole>\0"
+_QUOTED = ("output", "error")
 # The script comes by a variable, since other users can read arguments. Ray's variables mention the tag, which
 # is set but never exported: a probe belongs to no run.
 _BASH = ["bash", "--norc", "-c", f'export -n __script; {TAG}=/nonexistent; exec 199>&1; eval "$__script"']
 _REPORT = r"""
-{ set +eux; } 2>/dev/null; exec >&199 2>/dev/null; trap - DEBUG
-printf '\0<clusterconsole>\0'; printf '%s\0' "$PWD" "$(ulimit -n)" "$(ulimit -l)" WORDS
+{ set +eux; } 2>/dev/null; exec >&199 2>&1; trap - DEBUG
+printf '%s\0' '' '<clusterconsole>' "$PWD" "$(ulimit -n)" "$(ulimit -l)" WORDS
 IFS=$'\n'; for __name in $(compgen -e); do printf '%s=%s\0' "$__name" "${!__name}"; done
 printf '\0<clusterconsole>\0'
 """
@@ -27,8 +28,9 @@ printf '\0<clusterconsole>\0'
 def inspect(session: Session, request: dict[str, Any], secrets: dict[str, str]) -> Json:
     """`request` is a checks.facts.JobRequest. Its words are bash, each for exactly one argument."""
     facts = _inspect(session, request, secrets)
-    for part, keys in ((facts, ["output"]), (facts.get("python", {}), ["error"]), (facts.get("env", {}), None)):
-        for key in set(keys or part) & set(part):
+    quoted = [(part, key) for part in (facts, facts.get("python", {}), *facts.get("imports", ())) for key in _QUOTED]
+    for part, key in quoted + [(facts["env"], name) for name in facts.get("env", ())]:
+        if key in part:
             for secret in sorted(filter(None, secrets.values()), key=len, reverse=True):
                 part[key] = part[key].replace(secret, "***")
             part[key] = part[key][-2000:]  # only once masked, or half a secret could be left
@@ -92,7 +94,10 @@ def _software(shell: tools.Shell, request: dict[str, Any], arguments: list[str])
     modules = request["modules"] + arguments[1:2] * (arguments[:1] == ["-m"])
     python = tools.python(shell, "".join(arguments[:1]), modules)
     deepspeed = python.get("modules", {}).get("deepspeed")
-    facts = {"python": python, "cann": tools.cann_version(shell)}
+    facts: dict[str, Any] = {"python": python, "cann": tools.cann_version(shell)}
+    if request["imports"] and "modules" in python:
+        present = [name for name in request["imports"] if name in python["modules"]]
+        facts["imports"] = tools.imports(shell, python["executable"], "".join(arguments[:1]), present)
     if deepspeed and request["builds"]:
         call = bounded.start(tools.builders, shell, deepspeed["place"], bool(python["torch_cuda"]))
         facts["builders"] = call.result(request["path_wait_s"])

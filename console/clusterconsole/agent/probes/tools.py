@@ -17,6 +17,7 @@ from ..session import Session
 from .machine import read_text
 
 _WAIT_S = 20.0
+_IMPORTS_WAIT_S = 240.0
 _ACTIVATION = re.compile(r"^[ \t]*([^#\n]*(?:\b(?:conda|mamba|micromamba) activate\b|/bin/activate\b).*)", re.MULTILINE)
 _NETWORK_DISK = re.compile(r"nfs|lustre|gpfs|ceph|cifs|smb|beegfs|weka|fuse|9p|virtiofs")
 _CANN_FILES = ("*-linux/ascend_toolkit_install.info", "ascend_toolkit_install.info", "compiler/version.info")
@@ -32,9 +33,9 @@ class Shell:
         folders = [os.path.join(self.folder, entry) for entry in self.env.get("PATH", os.defpath).split(":")]
         return shutil.which(program, path=":".join(folders))
 
-    def run(self, *argv: str) -> tuple[int | None, str]:
+    def run(self, *argv: str, seconds: float = _WAIT_S) -> tuple[int | None, str]:
         try:
-            finished = run_bounded(self.session, argv, _WAIT_S, self.env, self.folder)
+            finished = run_bounded(self.session, argv, seconds, self.env, self.folder)
         except OSError as error:
             return 126, str(error)
         return finished.code, finished.output.decode(errors="replace")
@@ -50,6 +51,18 @@ def python(shell: Shell, script: str, modules: list[str]) -> dict[str, Any]:
         facts.update(json.loads(answer.group(1)) if answer else {"hung": code is None, "error": output})
     activation = _ACTIVATION.search(read_text(os.path.expanduser("~/.bashrc")))
     return dict(facts, activation=activation and activation.group(1))
+
+
+def imports(shell: Shell, python: str, script: str, modules: list[str]) -> list[dict[str, Any]]:
+    """Each in a process of its own, since one may crash it."""
+    program = "import sys; sys.path.insert(0, sys.argv[1]); __import__(sys.argv[2])"
+    beside_script = os.path.dirname(os.path.join(shell.folder, script))
+    deadline = time.monotonic() + _IMPORTS_WAIT_S
+    done = []
+    for module in modules:
+        code, output = shell.run(python, "-c", program, beside_script, module, seconds=deadline - time.monotonic())
+        done.append({"module": module, "code": code, "output": output})
+    return done
 
 
 def cann_version(shell: Shell) -> str | None:

@@ -30,7 +30,7 @@ class Picker:
             self._reject(cards.choose(survey, order.step, order.run, order.judge).findings)
         findings: list[Finding] = []
         for attempt in range(_MOST_TRIALS):
-            if attempt == 1 and order.judge and len(self._fit()) > self._count:
+            if attempt == 1 and order.judge and len(self._fit()) not in (0, self._count):
                 spares = Trial(order, self._fit(), self._surveys)
                 await spares.screen()
                 self._reject(spares.findings)

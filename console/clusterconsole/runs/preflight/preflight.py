@@ -12,6 +12,7 @@ from clusterconsole.checks.finding import Finding, in_order
 from clusterconsole.errors import NodeError
 from clusterconsole.remote.cluster import Cluster
 from clusterconsole.runs.preflight import network, probing
+from clusterconsole.runs.preflight.deep import all_reduce
 from clusterconsole.runs.preflight.dry import candidates, dry_placement
 from clusterconsole.runs.preflight.picking import Picker
 from clusterconsole.runs.preflight.trial import Order, Trial
@@ -64,7 +65,7 @@ async def preflight(
     if step is None:
         surveys, findings = await _survey(cluster, nodes, None, True, tell)
         return _report(findings + await _health(cluster, list(surveys.values()), tell), None)
-    order = Order(cluster, step, run, attempt, secrets, judge, tell)
+    order = Order(cluster, step, run, attempt, secrets, judge, deep and judge, tell)
     if isinstance(step.nodes, int) and step.nodes < len(nodes):
         findings, placement = await _pick(order, step.nodes, nodes)
     else:
@@ -72,6 +73,9 @@ async def preflight(
         trial = Trial(order, nodes, surveys)
         placement = await trial.run()
         findings += trial.findings
+    if placement and order.deep and step.launcher != "shell":
+        tell(measured := await all_reduce(order, placement))
+        findings += measured
     return _report(findings, placement)
 
 
@@ -129,4 +133,4 @@ def _report(findings: list[Finding], placement: Placement | None) -> Report:
     """A check that has found fault with a node does not also pass there."""
     faulted = {(finding.node, finding.check) for finding in findings if finding.status != "pass"}
     kept = (f for f in findings if f.status != "pass" or (f.node, f.check) not in faulted)
-    return Report(in_order(kept), placement)
+    return Report(in_order(kept), None if any(finding.blocks for finding in findings) else placement)

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from clusterconsole.cards.card import Reading
 from clusterconsole.cards.reading import read_cards
-from clusterconsole.checks import config, ifname, infiniband, limits, paths, ports, toolchain, versions, wanted
-from clusterconsole.checks.cards import stated_ranks
+from clusterconsole.checks import cards, config, ifname, infiniband, limits, paths, ports, toolchain, versions, wanted
 from clusterconsole.checks.facts import JobFacts, JobRequest, Machine, PathRequest, Survey
 from clusterconsole.errors import NodeError
 from clusterconsole.launchers import bash
@@ -18,7 +17,7 @@ from clusterconsole.launchers.plan import launch
 from clusterconsole.remote.agent import Agent
 from clusterconsole.remote.leftover import Leftover
 from clusterconsole.spec.job import Step
-from clusterconsole.spec.placement import Placement
+from clusterconsole.spec.placement import VISIBLE_DEVICES, Placement
 from clusterconsole.spec.words import to_bash
 
 _SURVEY_WAIT_S = 45.0
@@ -31,6 +30,7 @@ _WATCHED = (
     *limits.VARIABLES,
     *config.VARIABLES,
     *toolchain.VARIABLES,
+    *VISIBLE_DEVICES.values(),
     ports.HCCL_VARIABLE,
 )
 
@@ -44,8 +44,8 @@ async def survey(agent: Agent, step: Step | None, judge: bool) -> Survey:
         doubt = (time.time() - sent) / 2
         return Survey(agent.node, machine, Reading(), (), greeting.home, machine.now - sent - doubt, doubt)
 
-    async def cards() -> Reading:
-        if step and step.cards == "none" and stated_ranks(step, agent.node):
+    async def reading() -> Reading:
+        if step and step.cards == "none" and cards.stated_ranks(step, agent.node):
             return Reading()
         return await read_cards(agent, health=judge and not (step and step.cards == "none"))
 
@@ -53,8 +53,8 @@ async def survey(agent: Agent, step: Step | None, judge: bool) -> Survey:
         return await agent.ask("leftovers.find", tuple[Leftover, ...], card_pids=card_pids) if judge else ()
 
     async def everything() -> Survey:
-        found, reading, processes = await asyncio.gather(look(), cards(), leftovers([]))
-        return replace(found, reading=reading, leftovers=await leftovers(reading.pids) if reading.pids else processes)
+        found, read, processes = await asyncio.gather(look(), reading(), leftovers([]))
+        return replace(found, reading=read, leftovers=await leftovers(read.pids) if read.pids else processes)
 
     try:
         return await asyncio.wait_for(everything(), _SURVEY_WAIT_S)
@@ -65,8 +65,9 @@ async def survey(agent: Agent, step: Step | None, judge: bool) -> Survey:
 class JobProbe:
     """Enters the job's environment on the nodes of one placement."""
 
-    def __init__(self, setting: Setting, secrets: Mapping[str, str], judge: bool) -> None:
+    def __init__(self, setting: Setting, secrets: Mapping[str, str], judge: bool, deep: bool) -> None:
         step = setting.step
+        self._wait_s = _JOB_WAIT_S * (3 if deep else 1)
         self._secrets = {name: secrets[name] for name in step.secrets if name in secrets}
         self._ranks = {name: rank for rank, name in enumerate(setting.placement.names)}
         # Only Ray adds variables; the others' command lines are dear to build and not needed here.
@@ -86,6 +87,7 @@ class JobProbe:
             names=wanted.names([*wanted.required_words(step), *optional]),
             watched=_WATCHED,
             modules=[*wanted.modules(step), *versions.COMPARED_MODULES] if judge and wanted.modules(step) else None,
+            imports=wanted.modules(step) if deep else [],
             builds=step.launcher != "shell",
             path_wait_s=_PATH_WAIT_S,
             setup_wait_s=_SETUP_WAIT_S,
@@ -97,7 +99,7 @@ class JobProbe:
         request = replace(self._request, variables=variables, prelude=planned.prelude)
         try:
             asking = agent.ask("probes.job.inspect", JobFacts, request=request, secrets=self._secrets)
-            return await asyncio.wait_for(asking, _JOB_WAIT_S)
+            return await asyncio.wait_for(asking, self._wait_s)
         except asyncio.TimeoutError:
             raise NodeError("the job's environment did not answer: a mount may be hung") from None
 

@@ -10,6 +10,7 @@ from clusterconsole.checks import (
     cards,
     config,
     health,
+    imports,
     infiniband,
     limits,
     nic,
@@ -43,6 +44,7 @@ class Order:
     attempt: int
     secrets: Mapping[str, str]
     judge: bool
+    deep: bool
     tell: Callable[[list[Finding]], None]
 
 
@@ -64,7 +66,7 @@ class Trial:
         self._choose_cards()
         self._choose_ports()
         await self._connect()
-        jobs = await self.inspect()
+        jobs = await self._inspect(self._order.deep)
         placement = replace(
             self._placement(), extra_args=paths.optional_args(self._step, list(jobs.values())) if jobs else ()
         )
@@ -76,16 +78,18 @@ class Trial:
     async def screen(self) -> None:
         """Only what each node can fail by itself, to sort many spares at once."""
         self._choose_cards()
-        jobs = await self.inspect()
+        jobs = await self._inspect(deep=False)
         self._note(paths.judge(self._step, jobs, {s.name: s.home for s in self._surveys}, head=""))
         for name, job in jobs.items():
             self._note(python.judge(name, self._step, job))
 
-    async def inspect(self) -> dict[str, JobFacts]:
+    async def _inspect(self, deep: bool) -> dict[str, JobFacts]:
         order = self._order
         if not (order.judge or any(need.optional and need.args for need in self._step.needs.paths)):
             return {}
-        probe = JobProbe(Setting(self._step, self._placement(), order.run, order.attempt), order.secrets, order.judge)
+        probe = JobProbe(
+            Setting(self._step, self._placement(), order.run, order.attempt), order.secrets, order.judge, deep
+        )
         answers = await order.cluster.each(probe, [survey.name for survey in self._surveys])
         self._note(ssh.unanswered(name, "paths", error) for name, error in answers.errors.items())
         return answers.values
@@ -173,6 +177,7 @@ class Trial:
     def _judge_node(self, survey: Survey, seat: Seat, job: JobFacts, world: int) -> list[Finding]:
         findings = limits.judge(survey, job.limits, job.env, seat.ranks or 1, world, wanted.is_distributed(self._step))
         findings += toolchain.judge(survey, self._step, seat, job)
+        findings += cards.judge_visible(seat, job.env) + imports.judge(survey.name, job)
         if survey.name in self._network.links:
             findings += nic.judge_variables(survey, job.env, seat.nic, self._network.one_machine)
         if seat.kind == "ascend":
