@@ -41,7 +41,7 @@ def _first(*calls: Callable[[], Json]) -> Json:
     for call in calls:
         try:
             answer = call()
-        except (nvml.NVMLError, AttributeError, UnicodeError) as error:
+        except Exception as error:  # not all of pynvml's errors are NVMLError
             if getattr(error, "value", None) in _CARD_FAILURES:
                 raise
         else:

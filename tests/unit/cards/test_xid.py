@@ -1,0 +1,28 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clusterconsole.cards import xid
+from clusterconsole.cards.card import Card
+
+
+def test_errors_are_tied_to_cards_and_told_from_a_programs_own():
+    lines = [
+        "Mar  3 10:00:01 n1 kernel: [51.2] NVRM: Xid (PCI:0000:3b:00): 31, pid=77, name=python, MMU Fault",
+        "[52.0] NVRM: GPU 0000:af:00.0: GPU has fallen off the bus.",
+        "[52.0] NVRM: Xid (PCI:0008:AF:00): 79, GPU has fallen off the bus.",
+        "NVRM: Xid (0000:01:00): 149, NETIR_LINK_EVT Nonfatal XC0",
+        "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal",
+        "NVRM: Xid (PCI:0000:3b:00): 999, new to us",
+    ]
+    cards = [Card(0, "nvidia", bus_id="00000000:3B:00.0"), Card(1, "nvidia", bus_id="00000008:AF:00.0")]
+    found = xid.parse(lines, cards)
+    expected = [(31, False, 0), (79, True, 1), (149, False, None), (999, False, 0)]
+    assert [(each.code, each.hardware, each.card) for each in found] == expected
+    assert found[0].line.startswith("NVRM: Xid")
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.text(max_size=20), st.none() | st.integers(1, 200), st.text(max_size=20)), max_size=6))
+def test_each_xid_line_gives_its_code_whatever_is_around_it(parts):
+    lines = [f"{before}NVRM: Xid (PCI:0000:01:00): {code}, {after}" for before, code, after in parts]
+    assert [each.code for each in xid.parse(lines)] == [code for _, code, _ in parts if code]
