@@ -50,7 +50,7 @@ def command(setting: Setting, node_rank: int) -> Command:
         argv = [PYTHON, *setting.words]
         roll = literal(json.dumps(setting.placement.names))
         lines += [
-            command_line(wrapped("ray", start)) + " &",
+            command_line(wrapped("ray", start)) + _client_port(setting.placement.seats[0]) + " &",
             command_line([*gate, roll]) + " || exit",
             "exec " + command_line(wrapped("driver", argv)),
         ]
@@ -81,10 +81,17 @@ def _resources(seat: Seat) -> list[Word]:
 def _ports(seat: Seat) -> list[Word]:
     offsets = {name: offset for offset, name in enumerate(_NODE_PORTS)}
     offsets |= {"min-worker-port": _FIRST_WORKER_PORT, "max-worker-port": RAY_BLOCK_PORTS - 1}
-    offsets["ray-client-server-port"] = len(_NODE_PORTS)
     if seat.ray_port is None:
         return []
     return [f"--{name}={seat.ray_port + offset}" for name, offset in offsets.items()]
+
+
+def _client_port(seat: Seat) -> str:
+    """Bash that keeps two heads from sharing Ray Client's port. Without grpc, Ray refuses the option."""
+    if seat.ray_port is None:
+        return ""
+    option = f"--ray-client-server-port={seat.ray_port + len(_NODE_PORTS)}"
+    return f" $({PYTHON} -c 'import grpc' 2>/dev/null && echo {option})"
 
 
 def _for_workers(arguments: tuple[Word, ...]) -> list[Word]:
