@@ -13,7 +13,7 @@ from clusterconsole.text import one_line
 
 # Counted in ticks of our own loop, so time that we slept through is never the node's silence.
 _TICK_S = 1.0
-_PING_AFTER_TICKS = 2
+_PING_AFTER_TICKS = 3
 _DEAD_AFTER_TICKS = 7
 _BOOT_TICKS = 30
 _IDLE_PING_TICKS = 30  # firewalls forget a quiet connection
@@ -134,5 +134,5 @@ class Channel:
             self.close("the login never reached our agent", "Look for a login script that waits or starts a shell.")
         elif not self._ready.is_set():
             self._pipe.write(b"\n")  # for a login script that reads a line
-        elif self._answered and self._silent_ticks >= _PING_AFTER_TICKS:
+        elif self._answered and self._silent_ticks == _PING_AFTER_TICKS:
             self._send(_PING)

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -21,6 +22,14 @@ async def test_the_clock_stands_still_for_a_person_and_runs_out_on_silence():
         assert await attempt.run(asyncio.sleep(0.05, "typed")) == "typed"
     with pytest.raises(TimeoutError):
         await attempt.run(asyncio.Event().wait())
+
+
+async def test_a_stall_of_our_own_loop_is_not_the_servers_silence():
+    async def login():
+        time.sleep(0.05)
+        return await asyncio.sleep(0, "in")
+
+    assert await Attempt(0.01).run(login()) == "in"
 
 
 async def test_shared_work_is_done_once_but_a_failure_is_not_kept():

@@ -14,6 +14,7 @@ _TICK = 0.1
 _ALL_QUIET = 0.25  # with no login heard from for this long, the wait is for dead nodes, not for a CPU
 _ONE_QUIET = 2.0
 _STEPS_A_TURN = 4
+_BEATS = 16  # in a timeout
 _TRICKLE_FACTOR = 8  # a server that keeps talking gets this many timeouts in all
 
 
@@ -25,46 +26,45 @@ def detached(work: Awaitable[V]) -> asyncio.Future[V]:
 
 
 class Attempt:
-    """The clock of one login. It runs out on silence, and stands still while we wait for a person."""
+    """The clock of one login. It runs out on silence, and stands still while we wait for a person.
+
+    It counts beats of our own loop, so that a busy or sleeping console never blames the server.
+    """
 
     def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        self.heard_at = self._started_at = monotonic()
-        self.waited_for_person = 0.0
+        self.heard_at = monotonic()
+        self._beat = timeout / _BEATS
+        self._silent_beats = 0
         self._pauses = 0
 
     def heard(self) -> None:
         self.heard_at = monotonic()
+        self._silent_beats = 0
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        since = monotonic()
         self._pauses += 1
         try:
             yield
         finally:
             self._pauses -= 1
-            self.waited_for_person += monotonic() - since
             self.heard()
 
     async def run(self, login: Coroutine[Any, Any, V]) -> V:
         """Raises TimeoutError."""
-        self.heard_at = self._started_at = monotonic()
         task = asyncio.ensure_future(login)
+        beats = 0
         try:
-            while (left := self._time_left()) > 0:
-                await asyncio.wait([task], timeout=left)
+            while self._silent_beats < _BEATS and beats < _BEATS * _TRICKLE_FACTOR:
+                await asyncio.wait([task], timeout=self._beat)
                 if task.done():
                     return task.result()
+                if not self._pauses:
+                    beats += 1
+                    self._silent_beats += 1
             raise TimeoutError
         finally:
             task.cancel()
-
-    def _time_left(self) -> float:
-        if self._pauses:
-            return self.timeout
-        at_the_latest = self._started_at + self.waited_for_person + self.timeout * _TRICKLE_FACTOR
-        return min(self.heard_at + self.timeout, at_the_latest) - monotonic()
 
 
 class Gate:
