@@ -57,7 +57,9 @@ def choose(survey: Survey, step: Step, run: str, judge: bool = True, shared: Col
     if step.cards == "none":
         return Choice([], ranks)
     if kind is None or (judge and (survey.reading.stale or survey.reading.error)):
-        return Choice([_unread(survey)] if judge or not stated else [], stated, None, named)
+        if judge or not stated:
+            return Choice([_unread(survey)], stated)
+        return _choose_blind(survey, run, stated, named or tuple(range(stated)))
     if kind == "cpu":
         return _choose_slots(survey, step, run, ranks, judge)
     present = {card.index: card for card in survey.reading.cards}
@@ -65,7 +67,7 @@ def choose(survey: Survey, step: Step, run: str, judge: bool = True, shared: Col
         return Choice([Finding(survey.name, "cards", "fail", shortage, _ASK_LESS)], ranks, kind)
     pool = [present[index] for index in named] or list(present.values())
     obstacles = {card.index: found for card in pool if (found := _obstacle(survey, card, step, run))}
-    claimed = {card.index for card in pool if _rival(survey, kind, card.index, run)}
+    claimed = _claimed(survey, kind, present, run)
     pool.sort(key=lambda card: (card.index in claimed, card.index in obstacles, card.index in shared))
     taken = pool[: len(named) or ranks]
     # Ascend's list of visible devices must ascend; elsewhere the user's order is the order of ranks.
@@ -128,6 +130,14 @@ def judge_visible(seat: Seat, env: Mapping[str, str]) -> list[Finding]:
     return [Finding(seat.node, "cards", "warn", message, f"Choose them with `cards: [...]` instead of {variable}.")]
 
 
+def _choose_blind(survey: Survey, run: str, ranks: int, indexes: tuple[int, ...]) -> Choice:
+    """With --no-check, the job's word is taken for cards that cannot be read."""
+    kind = survey.reading.kind
+    held = _claimed(survey, kind or "", indexes, run)
+    findings = _too_few(survey.name, held, len(indexes), len(indexes), "card") if held else []
+    return Choice(findings, ranks, kind, indexes if kind else ())
+
+
 def _choose_slots(survey: Survey, step: Step, run: str, ranks: int, judge: bool) -> Choice:
     """Only a node with `slots` ever runs out of them. A job with more ranks than slots takes the whole node."""
     room = survey.node.slots and max(survey.node.slots, ranks)
@@ -136,9 +146,8 @@ def _choose_slots(survey: Survey, step: Step, run: str, ranks: int, judge: bool)
     wanted = len(named) or ranks
     chosen = tuple(islice((index for index in pool if not _rival(survey, "slot", index, run)), wanted))
     if len(chosen) < wanted:
-        rivals = {index: _rival(survey, "slot", index, run) for index in pool}
-        held = {index: _Obstacle(f"held by run {rival}", cause=None) for index, rival in rivals.items() if rival}
-        return Choice(_too_few(survey.name, held, wanted, len(rivals), "CPU slot"), ranks, "cpu")
+        held = _claimed(survey, "slot", pool, run)
+        return Choice(_too_few(survey.name, held, wanted, len(held) + len(chosen), "CPU slot"), ranks, "cpu")
     problems = []
     needed, available = (step.needs.card_memory_mib or 0) << 20, survey.machine.ram_available
     if judge and available is not None and needed > available:
@@ -169,6 +178,11 @@ def _rival(survey: Survey, kind: str, index: int, run: str) -> str | None:
     return None if holder == run else holder
 
 
+def _claimed(survey: Survey, kind: str, indexes: Iterable[int], run: str) -> dict[int, _Obstacle]:
+    rivals = {index: _rival(survey, kind, index, run) for index in indexes}
+    return {index: _Obstacle(f"held by run {rival}", cause=None) for index, rival in rivals.items() if rival}
+
+
 def _obstacle(survey: Survey, card: Card, step: Step, run: str) -> _Obstacle | None:
     if fault := health.fault(card):
         return _Obstacle(fault, health.FIX, "hardware_fault", busy=False)
@@ -176,8 +190,8 @@ def _obstacle(survey: Survey, card: Card, step: Step, run: str) -> _Obstacle | N
     if needed and total and needed > total:
         text = f"only {_mib(total)} in all, and `card_memory` is {_mib(needed)}"
         return _Obstacle(text, "Lower `needs.card_memory`, or use larger cards.", busy=False)
-    if rival := _rival(survey, card.kind, card.index, run):
-        return _Obstacle(f"held by run {rival}", cause=None)
+    if claimed := _claimed(survey, card.kind, [card.index], run):
+        return claimed[card.index]
     known = {process.pid: process for process in survey.leftovers}
     suspects = survey.reading.unplaced if (card.memory_used_mib or 0) > resting_memory_mib(card) else ()
     users = [(known.get(u.pid, Leftover(u.pid, "foreign")), u.memory_mib) for u in card.processes or suspects]

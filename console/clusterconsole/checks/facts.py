@@ -96,7 +96,6 @@ class JobRequest(Struct, frozen=True):
     watched: tuple[str, ...]  # variables to report the values of
     modules: list[str] | None  # None: leave Python alone
     imports: list[str]  # to import for real
-    builds: bool
     path_wait_s: float
     setup_wait_s: float
 

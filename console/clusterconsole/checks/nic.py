@@ -16,8 +16,8 @@ _REACH_FIX = (
 )
 
 
-def judge_inventory(survey: Survey, behind_nat: bool = False) -> list[Finding]:
-    """What the inventory names is there. `behind_nat`: the master's own `train_address` is on no interface."""
+def judge_inventory(survey: Survey, trust_address: bool = False) -> list[Finding]:
+    """What the inventory names is there. Behind NAT a `train_address` is on no interface, and must be trusted."""
     node, interfaces = survey.node, survey.machine.interfaces
     if node.nic:
         named = ifname.selected(ifname.GLOO, node.nic, interfaces) or ifname.selected("", node.nic, interfaces)
@@ -25,7 +25,7 @@ def judge_inventory(survey: Survey, behind_nat: bool = False) -> list[Finding]:
             fix = "Correct this node's `nic` in the inventory, or remove it to have the interface found by route."
             return [_wrong(survey, f"nic {node.nic} {problem}", fix)]
     address = node.train_address
-    if address and not behind_nat and _is_literal(address) and not routes.owner_of(survey, address):
+    if address and not trust_address and _is_literal(address) and not routes.owner_of(survey, address):
         fix = "Correct or remove this node's `train_address` in the inventory."
         return [_wrong(survey, f"train_address {address} is on none of its interfaces", fix)]
     if not any(interface.usable for interface in interfaces):

@@ -70,7 +70,8 @@ def _pick(survey: Survey, firsts: range, width: int, run: str, taken: Collection
     # At random, so that runs which start together seldom want the same one.
     for first in random.sample(firsts, min(_TRIES, len(firsts))):
         if _is_free(survey, first, width, run) and not any(first <= port < first + width for port in taken):
-            return Choice([Finding(survey.name, "ports", "pass", f"found free {what}")], first)
+            message = f"{what} {first}: free" if width == 1 else f"{width} {what}: free"  # blocks differ, but fold
+            return Choice([Finding(survey.name, "ports", "pass", message)], first)
     message = f"no free {what} between {firsts.start} and {firsts.stop}"
     return Choice([Finding(survey.name, "ports", "fail", message, "Wait with --queue.", "port_in_use", busy=True)])
 

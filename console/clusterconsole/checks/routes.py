@@ -44,7 +44,7 @@ def options(survey: Survey, env: Mapping[str, Word], one_machine: bool) -> Optio
     allowed = named or [each for each in usable if each.loopback == one_machine] or usable
     links = [Link(interface, host) for interface in allowed for host in interface.hosts]
     if node.train_address:
-        links = [Link(link.interface, node.train_address) for link in links[:1]]
+        links = [Link(interface, node.train_address) for interface in sorted(allowed, key=is_node_local)]
     return Options(survey, links, bool(named))
 
 
@@ -79,7 +79,9 @@ def candidates(master: Options, peers: Sequence[Options]) -> list[Link]:
 
     ranked = sorted(master.links, key=rank)
     # An address that another machine has too, like docker0's, would lead that machine to itself.
-    return ([link for link in ranked if link.address not in repeated] or ranked)[:_MOST_TRIED]
+    distinct = [link for link in ranked if link.address not in repeated] or ranked
+    # A `train_address` that is a name, or is behind NAT, belongs to the interface that faces the others.
+    return distinct[: 1 if master.survey.node.train_address else _MOST_TRIED]
 
 
 def facing(peer: Options, target: Link) -> Link | None:

@@ -36,6 +36,9 @@ def judge(survey: Survey, step: Step, seat: Seat, job: JobFacts) -> list[Finding
         problems += _nvcc(survey.name, job, job.builders, ops, cuda, capabilities) if cuda and ops else ()
         maybe_built = ops + [_CPU_OP] * (seat.kind == "cpu")
         problems += _locks(survey.name, job.builders.locks, job.python, maybe_built)
+    elif ops and job.builders is None and "deepspeed" in job.python.modules:
+        message = f"the build tools did not answer, {_must_build(ops)}"
+        problems.append(Finding(survey.name, "toolchain", "unknown", message, "Check for a hung mount."))
     build = f"CUDA {job.python.torch_cuda}" if job.python.torch_cuda else "no CUDA"
     message = f"torch is built with {build}" + (f"; can build {', '.join(ops)}" if ops and job.builders else "")
     return or_pass(problems, survey.name, "toolchain", message)

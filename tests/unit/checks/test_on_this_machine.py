@@ -7,6 +7,7 @@ import threading
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from clusterconsole.agent.probes import bounded
 from clusterconsole.checks import paths
@@ -16,6 +17,7 @@ from clusterconsole.runs.preflight.preflight import preflight
 from clusterconsole.spec.job import Needs, PathNeed
 from clusterconsole.spec.job_file import load_job
 from clusterconsole.spec.node import Node
+from tests.lab.support.needs import old_python
 from tests.unit.checks.samples import entered, problems, said, step
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a node must run Linux")
@@ -122,6 +124,17 @@ async def test_a_port_in_use_is_busy_and_the_check_leaves_it_bindable(check):
     assert set(heard) == set(report.findings)
     with socket.socket() as strict:
         strict.bind(("", port))
+
+
+async def test_the_probes_run_on_the_oldest_python(tmp_path):
+    (tmp_path / "python3").symlink_to(old_python())
+    (tmp_path / "deepspeed").mkdir()
+    needs = Needs((PathNeed("py*"), PathNeed("out", writable=True)), modules=("deepspeed",))
+    job = step("true", "shell", workdir=str(tmp_path), setup="PATH=$PWD:$PATH", needs=needs)
+    async with Cluster([Node("localhost", python=old_python(), state_dir=str(tmp_path))]) as cluster:
+        report = await preflight(cluster, replace(job, cards="none"), deep=True)
+    assert blockers(report) == []
+    assert "Python 3.7" in said(report.findings)
 
 
 def test_a_hung_call_is_given_up_on_and_never_repeated():

@@ -98,7 +98,7 @@ def _software(shell: tools.Shell, request: dict[str, Any], arguments: list[str])
     if request["imports"] and "modules" in python:
         present = [name for name in request["imports"] if name in python["modules"]]
         facts["imports"] = tools.imports(shell, python["executable"], "".join(arguments[:1]), present)
-    if deepspeed and request["builds"]:
+    if deepspeed:
         call = bounded.start(tools.builders, shell, deepspeed["place"], bool(python["torch_cuda"]))
         facts["builders"] = call.result(request["path_wait_s"])
     return facts

@@ -43,7 +43,7 @@ async def connect(cluster: Cluster, surveys: Sequence[Survey], step: Step | None
     behind_nat = bool(first.node.train_address and not routes.owner_of(first, first.node.train_address))
     sound = []
     for options in everyone:
-        problems = nic.judge_inventory(options.survey, behind_nat)
+        problems = nic.judge_inventory(options.survey, trust_address=behind_nat or not judge)
         network.findings += problems
         sound += [] if problems else [options]
     if sound:

@@ -88,7 +88,6 @@ class JobProbe:
             watched=_WATCHED,
             modules=[*wanted.modules(step), *versions.COMPARED_MODULES] if judge and wanted.modules(step) else None,
             imports=wanted.modules(step) if deep else [],
-            builds=step.launcher != "shell",
             path_wait_s=_PATH_WAIT_S,
             setup_wait_s=_SETUP_WAIT_S,
         )
