@@ -14,20 +14,7 @@ from .folders import Attempt
 from .processes import Process
 from .session import Json, Session, operation
 
-_COMPILERS = {
-    "cc1",
-    "cc1plus",
-    "nvcc",
-    "cicc",
-    "ptxas",
-    "ninja",
-    "ld",
-    "clang",
-    "clang++",
-    "hipcc",
-    "ccec",
-    "bisheng",
-}
+_COMPILER = re.compile(r"cc1(plus)?|nvcc|cicc|ptxas|ninja|ld|clang(\+\+)?|hipcc|ccec|bisheng")
 _SAMPLE_S = 1.0
 
 
@@ -51,6 +38,31 @@ def _stack(session: Session, pid: int) -> list[str]:
     return [line.strip() for line in main.splitlines()[1:41] if line.strip()]
 
 
+def _ranks(attempt: Attempt, everything: list[Process]) -> list[Process]:
+    """Those that we wrapped; else the topmost processes that a script's own launcher gave a RANK."""
+    members = [member for name, member in attempt.members().items() if name != "ray"]
+    if members:
+        return [process for process in (processes.alive(member.get("process")) for member in members) if process]
+    numbers = {process.pid: _number(process, "RANK") for process in everything}
+    return [each for each in everything if numbers[each.pid] not in (None, numbers.get(each.parent))]
+
+
+def _number(process: Process, variable: str) -> int | None:
+    value = processes.environment(process.pid).get(variable, "")
+    return int(value) if value.isdecimal() else None
+
+
+def _describe(process: Process, stack: list[str]) -> dict[str, Any]:
+    return {
+        "rank": _number(process, "RANK"),
+        "local_rank": _number(process, "LOCAL_RANK"),
+        "pid": process.pid,
+        "state": process.state,
+        "waits_in": processes.read_proc(f"{process.pid}/wchan").decode(errors="replace"),
+        "stack": stack,
+    }
+
+
 @operation
 def observe(session: Session, run: str, key: str) -> Json:
     attempt = Attempt.of(session, run, key)
@@ -64,26 +76,28 @@ def observe(session: Session, run: str, key: str) -> Json:
     }
     workers = [process for process in everything if "compile_worker" in " ".join(processes.command_line(process.pid))]
 
-    def describe(name: str, member: dict[str, Any]) -> dict[str, Any] | None:
-        process = processes.alive(member.get("process"))
-        if not process or name == "ray":
-            return None
-        return {
-            "rank": member.get("rank"),
-            "local_rank": member.get("local_rank"),
-            "state": process.state,
-            "waits_in": processes.read_proc(f"{process.pid}/wchan").decode(errors="replace"),
-            "stack": _stack(session, process.pid),
-        }
-
-    members = attempt.members()
+    ranks = _ranks(attempt, everything)
     with ThreadPoolExecutor(8) as pool:
-        described = list(pool.map(describe, members, members.values()))
+        stacks = list(pool.map(lambda process: _stack(session, process.pid), ranks))
     return {
         "cpu_cores": sum(rate[0] for rate in rates.values()) / processes.TICKS_PER_SECOND,
         "written_per_s": sum(rate[1] for rate in rates.values()),
         "read_per_s": sum(rate[2] for rate in rates.values()),
-        "compiling": any(process.name in _COMPILERS and process.state != "T" for process in everything)
+        "compiling": any(_COMPILER.fullmatch(process.name) and process.state != "T" for process in everything)
         or any(rates.get(worker.pid, [0])[0] > 10 for worker in workers),
-        "ranks": [member for member in described if member],
+        "ranks": [_describe(process, stack) for process, stack in zip(ranks, stacks)],
     }
+
+
+_listed: dict[str, tuple[float, list[Process]]] = {}  # by attempt: until when the list is good, and the list
+
+
+@operation
+def stopped(session: Session, run: str, key: str) -> Json:
+    """The attempt's processes that a signal has stopped. Listing them is dear, so it is done less as it ages."""
+    attempt = Attempt.of(session, run, key)
+    now = time.time()
+    if now >= _listed.get(attempt.folder, (0, []))[0]:
+        _listed[attempt.folder] = now + min(60, (now - attempt.status().get("started", now)) / 10), attempt.processes()
+    found = (processes.alive(process.identity) for process in _listed[attempt.folder][1])
+    return [_describe(process, []) for process in found if process and process.state == "T"]

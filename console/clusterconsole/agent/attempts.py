@@ -157,6 +157,15 @@ def _wait_for_news(attempt: Attempt, offsets: dict[str, int], seconds: float) ->
 
 
 @operation
+def secrets_of(session: Session, run: str, key: str, names: list[str]) -> Json:
+    """The secrets that the attempt was given, while it runs: a new keeper needs them to keep them out of its log."""
+    status = Attempt.of(session, run, key).status()
+    launcher = processes.alive(status.get("launcher")) if is_supervised(status) else None
+    found = processes.environment(launcher.pid) if launcher else {}
+    return {name: found[name] for name in names if name in found}
+
+
+@operation
 def end(session: Session, run: str, key: str, reason: str, grace: float) -> Json:
     attempt = Attempt.of(session, run, key)
     if attempt.status():

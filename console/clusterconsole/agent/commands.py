@@ -74,5 +74,5 @@ def _collect(child: subprocess.Popen[bytes], deadline: float) -> Finished:
 
 @operation
 def bash(session: Session, script: str, seconds: float | None) -> Json:
-    finished = run_bounded(session, ["bash", "-c", script], seconds)
+    finished = run_bounded(session, ["bash", "--norc", "-c", script], seconds)
     return WithBlob({"code": finished.code, "dropped": finished.dropped}, finished.output)

@@ -7,6 +7,7 @@ import re
 import time
 
 from .processes import read_proc
+from .session import Json, Session, operation
 
 
 def recent_log(seconds: float) -> list[str] | None:
@@ -33,6 +34,11 @@ def recent_log(seconds: float) -> list[str] | None:
     finally:
         os.close(descriptor)
     return lines
+
+
+@operation
+def driver_errors(session: Session, seconds: float) -> Json:
+    return [line for line in recent_log(seconds) or [] if "NVRM: Xid" in line]
 
 
 def oom_kill_count() -> int:

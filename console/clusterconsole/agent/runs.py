@@ -17,7 +17,7 @@ _LEAST_ROOM_BYTES = 1 << 20
 def record(session: Session, run: str, plan: Json, state: Json) -> Json:
     """Keep the plan and the latest state here, where another machine can find them."""
     folder = run_folder(session, run)
-    if not os.path.exists(os.path.join(folder, "plan.json")):
+    if plan and not os.path.exists(os.path.join(folder, "plan.json")):
         os.makedirs(session.runs_folder, mode=0o700, exist_ok=True)
         if shutil.disk_usage(session.runs_folder).free < _LEAST_ROOM_BYTES:
             raise RefusedError(f"No space left on device: {session.runs_folder}")
@@ -37,6 +37,11 @@ def names(session: Session) -> Json:
 def fetch(session: Session, run: str) -> Json:
     folder = run_folder(session, run)
     return {name: records.read(os.path.join(folder, name + ".json")) or None for name in ("plan", "state", "stop")}
+
+
+@operation
+def stop_request(session: Session, run: str) -> Json:
+    return records.read(os.path.join(run_folder(session, run), "stop.json")) or None
 
 
 @operation

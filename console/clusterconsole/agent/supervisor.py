@@ -107,8 +107,8 @@ class Supervisor:
         }
 
     def _failure(self, reason: str, code: int, identity: list[int] | None, member: str | None) -> dict[str, Any]:
-        killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
-        oom = kernel.oom_evidence(identity[:1] if identity else [], self._oom_counts[0][1]) if killed else None
+        # Whatever the code: a script's own launcher turns the kill of a rank into an ordinary failure.
+        oom = kernel.oom_evidence(identity[:1] if identity else [], self._oom_counts[0][1])
         return {"reason": reason, "code": code, "member": member, "oom": oom}
 
     def _running_members(self) -> dict[str, processes.Process]:

@@ -65,6 +65,12 @@ class Credentials:
     def _accepted(self, topic: str) -> list[str]:
         return [answer for name, answer in self.answers.items() if name.startswith(f"{topic} on ")]
 
+    async def were_asked_for(self) -> bool:
+        """Whether a person is being asked now; if so, once they have answered."""
+        is_asking = self._asking.locked()
+        async with self._asking:
+            return is_asking
+
     def _known(self, topic: str, refused: Collection[str], host: str) -> str | None:
         latest = self.answers.get(topic)
         if latest and len(self._refusers[topic, latest]) >= _REFUSALS:

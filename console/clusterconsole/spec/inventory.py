@@ -40,7 +40,7 @@ class Inventory(Struct, frozen=True):
 
 def load_inventory(path: Path | None) -> Inventory:
     """The given file, else the first one found, else just localhost."""
-    path = path or _find()
+    path = path or find_inventory()
     if path is None:
         return Inventory(None, (Node("localhost"),))
     text = read_text(path)
@@ -48,7 +48,7 @@ def load_inventory(path: Path | None) -> Inventory:
     return Inventory(os.path.abspath(path), _distinct(read(text, path), path))
 
 
-def _find() -> Path | None:
+def find_inventory() -> Path | None:
     if named := os.environ.get(INVENTORY_VARIABLE):
         path = Path(os.path.expanduser(named))
         if not os.path.exists(path):

@@ -1,0 +1,79 @@
+"""From a command's options to a Console."""
+
+import asyncio
+import getpass
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from clusterconsole.cli.options import SSH_CONFIG_VARIABLE, Target
+from clusterconsole.errors import FileError
+from clusterconsole.remote.credentials import Credentials
+from clusterconsole.runs.console import Console
+from clusterconsole.spec.inventory import load_inventory
+from clusterconsole.text import printable
+
+Result = TypeVar("Result")
+
+
+class TerminalPrompter:
+    async def ask_secret(self, question: str) -> str | None:
+        return await _ask(getpass.getpass, question)
+
+    async def confirm(self, question: str) -> bool:
+        return (await _ask(_read_line, f"{question} [y/N]") or "").strip().lower() in ("y", "yes")
+
+
+def _read_line(prompt: str) -> str:
+    sys.stderr.write(prompt)
+    sys.stderr.flush()
+    return os.read(sys.stdin.fileno(), 1024).decode(errors="replace")
+
+
+async def _ask(read: Callable[[str], str], question: str) -> str | None:
+    """On a thread that the exit does not wait for; an interrupted password prompt gives the echo back."""
+    import termios
+
+    answer: Future[str | None] = Future()
+    answer.set_running_or_notify_cancel()
+
+    def wait() -> None:
+        try:
+            answer.set_result(read(printable(question).rstrip() + " "))
+        except (EOFError, OSError, UnicodeError):
+            answer.set_result(None)
+
+    modes = termios.tcgetattr(sys.stdin)
+    threading.Thread(target=wait, daemon=True).start()
+    try:
+        return await asyncio.wrap_future(answer)
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
+
+
+def make_console(target: Target) -> Console:
+    ssh_config = target.ssh_config or (Path(named) if (named := os.environ.get(SSH_CONFIG_VARIABLE)) else None)
+    if ssh_config and str(ssh_config) == "none":  # as ssh reads it
+        ssh_config = Path(os.devnull)
+    if ssh_config and not os.path.exists(ssh_config):
+        raise FileError(ssh_config, None, "no such file", "Name an ssh config that exists with -F.")
+    has_person = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+    return Console(
+        load_inventory(target.inventory),
+        only=target.nodes,
+        exclude=target.exclude,
+        ssh_config=ssh_config,
+        credentials=Credentials(TerminalPrompter() if has_person else None),
+    )
+
+
+def with_console(target: Target, work: Callable[[Console], Awaitable[Result]]) -> Result:
+    async def connected() -> Result:
+        async with make_console(target) as console:
+            return await work(console)
+
+    return asyncio.run(connected())

@@ -1,0 +1,56 @@
+"""`exec`"""
+
+import click
+
+from clusterconsole.cli.connection import with_console
+from clusterconsole.cli.options import Target, json_option, target_options
+from clusterconsole.cli.output import show, show_json, warn
+from clusterconsole.cli.wording import by_message
+from clusterconsole.remote.cluster import Answers
+from clusterconsole.runs.execution import Executed, execute
+from clusterconsole.runs.reading import as_lines
+from clusterconsole.spec.quantities import seconds
+from clusterconsole.text import size
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True)
+@click.option("--timeout", metavar="TIME", help="Kill it after this long, such as 30s.")
+@target_options
+@json_option
+def exec_command(target: Target, command: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
+    """Run a command on every node, and show equal output once.
+
+    \b
+    One word is bash:            exec -- 'df -h / | tail -1'
+    Several are passed as given: exec -- ls 'a folder'
+    """
+    limit = None if timeout is None else seconds(timeout)
+    answers = with_console(target, lambda console: execute(console.cluster, command, limit))
+    if as_json:
+        show_json({"nodes": [_summary(name, answers) for name in (*answers.values, *answers.errors)]})
+    else:
+        for nodes, executed in by_message(answers.values):
+            _show(nodes, executed)
+        for nodes, message in by_message({name: error.message for name, error in answers.errors.items()}):
+            warn(f"{nodes}: {message}")
+    return int(bool(answers.errors) or any(executed.code != 0 for executed in answers.values.values()))
+
+
+def _summary(name: str, answers: Answers[Executed]) -> dict[str, object]:
+    executed, error = answers.values.get(name), answers.errors.get(name)
+    return {
+        "name": name,
+        "exit_status": executed and executed.code,
+        "output": executed and executed.output.decode(errors="replace"),
+        "error": error.message if error else "timed out" if executed and executed.code is None else None,
+    }
+
+
+def _show(nodes: str, executed: Executed) -> None:
+    ending = {0: "", None: " (timed out)"}.get(executed.code, f" (exit {executed.code})")
+    show(f"== {nodes}{ending}")
+    if executed.output:
+        show(as_lines(executed.output).removesuffix(b"\n").decode(errors="replace"))
+    if executed.dropped:
+        warn(f"{nodes}: a further {size(executed.dropped)} is not shown; for that much, run a shell job")

@@ -1,0 +1,73 @@
+"""Following a run to its end: its log on standard output, its news on standard error."""
+
+import asyncio
+import sys
+
+from clusterconsole.cli.output import say, warn
+from clusterconsole.cli.printer import LogPrinter
+from clusterconsole.cli.wording import by_message
+from clusterconsole.runs.console import Console
+from clusterconsole.runs.reading import Part
+from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.store.state import RunState
+
+_LOOK_EVERY_S = 0.05
+
+
+class News:
+    """Tells each event, warning and change of reach once."""
+
+    def __init__(self, told_until: int = 0) -> None:
+        self._told_until = told_until
+        self._standing: set[str] = set()
+        self._unreachable: set[str] = set()
+        self._activity: str | None = None
+
+    def tell_events(self, state: RunState, until: float = float("inf")) -> None:
+        if state.events and state.events[-1].number > self._told_until:
+            for event in state.events:
+                if event.number > self._told_until and event.at <= until:
+                    self._told_until = event.number
+                    say(f"* {event.text}")
+
+    def tell(self, state: RunState) -> None:
+        self.tell_events(state)
+        silent = [f"{nodes} is unreachable: {why}" for nodes, why in by_message(state.unreachable)]
+        standing = [*state.warnings.values(), *silent]
+        for text in standing:
+            if text not in self._standing:
+                warn(text)
+        for nodes, _ in by_message(dict.fromkeys(self._unreachable - state.unreachable.keys())):
+            say(f"* {nodes} answers again")
+        if state.activity and state.activity != self._activity:
+            say(f"* {state.activity}")
+        self._standing, self._unreachable, self._activity = set(standing), set(state.unreachable), state.activity
+
+
+async def follow(
+    console: Console, run: Run, printer: LogPrinter | None, news: News, part: Part | None = None, start: int = 0
+) -> RunState:
+    part, is_last_round = part or Part(), False
+    with run.logbook() as log:
+        while True:
+            end = len(log)
+            state = run.state()
+            end = len(log) if state.is_over else end
+            for entry in log.entries(start, end) if printer else ():
+                news.tell_events(state, until=entry.time)
+                if printer and entry.source in part:
+                    printer.print(entry, log.read(entry))
+            start = end
+            sys.stdout.flush()
+            news.tell(state)
+            if is_last_round:
+                break
+            if state.is_over and state.announced:
+                await console.catch_up(run)
+                is_last_round = True
+            else:
+                await console.revive(run)
+                await asyncio.sleep(_LOOK_EVERY_S)
+    if printer:
+        printer.wipe()
+    return state

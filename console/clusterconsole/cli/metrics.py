@@ -1,0 +1,101 @@
+"""`metrics`"""
+
+import math
+from pathlib import Path
+
+import click
+import msgspec
+
+from clusterconsole.cli.connection import with_console
+from clusterconsole.cli.options import Target, attempt_option, json_option, step_option, target_options
+from clusterconsole.cli.output import figure, say, show, show_json, show_table
+from clusterconsole.cli.progress import Progress
+from clusterconsole.cli.sheets import show_csv
+from clusterconsole.cli.subjects import chosen_attempt, is_file
+from clusterconsole.errors import UsageError
+from clusterconsole.logs.series import seconds_left
+from clusterconsole.runs.console import Console
+from clusterconsole.runs.explaining import Metrics, metrics_of_attempt, metrics_of_file
+from clusterconsole.runs.store.figures import to_figures
+from clusterconsole.runs.store.run import CardSample, Run
+from clusterconsole.runs.store.state import Attempt
+from clusterconsole.text import duration, plural
+
+_POINTS = 20_000
+
+
+@click.command()
+@click.argument("subject", metavar="[RUN | LOGFILE]", required=False, type=click.Path(readable=False))
+@step_option
+@attempt_option
+@click.option("--metric", "custom", multiple=True, metavar="NAME=REGEX", help="Also read this; group 1 is the value.")
+@click.option(
+    "--points", type=click.IntRange(2), default=_POINTS, show_default=True, help="Thin them evenly to this many."
+)
+@click.option("--cards", "of_cards", is_flag=True, help="The history of the run's cards instead.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@target_options
+@json_option
+def metrics(
+    target: Target,
+    subject: str | None,
+    step: str | None,
+    attempt: int | None,
+    custom: tuple[str, ...],
+    points: int,
+    of_cards: bool,
+    as_csv: bool,
+    as_json: bool,
+) -> None:
+    """Read training figures from a log. Of a run, the latest step and attempt is the default."""
+    patterns = {name: pattern for name, _, pattern in (each.partition("=") for each in custom)}
+
+    async def find(console: Console) -> tuple[Run, Attempt | None]:
+        run = await console.find(subject)
+        state = await console.catch_up(run)
+        return run, chosen_attempt(run, state, step, attempt) if state.latest or step or attempt else None
+
+    with Progress() as progress:
+        if subject and is_file(subject):
+            if of_cards:
+                raise UsageError("a log file has no card history", "Name a run.")
+            found, is_live = metrics_of_file(Path(subject), patterns, points, progress.count_bytes), False
+        else:
+            run, chosen = with_console(target, find)
+            if of_cards:
+                _show_cards(list(run.card_history(chosen)) if chosen else [], as_json)
+                return
+            found = (
+                metrics_of_attempt(run, chosen, patterns, points, progress.count_bytes) if chosen else Metrics({}, [])
+            )
+            is_live = chosen is not None and not chosen.is_over
+    rows = [to_figures(point) for point in found.points]
+    if as_json:
+        show_json({"last": to_figures(found.last), "points": rows})
+    elif as_csv:
+        keys = sorted({key: None for row in rows for key in row}, key=lambda key: key != "step")
+        show_csv(keys, ([row.get(key) for key in keys] for row in rows))
+    else:
+        _show_summary(found, is_live)
+
+
+def _show_summary(found: Metrics, is_live: bool) -> None:
+    if not found.last:
+        say("no figures were found; teach it yours with --metric 'NAME=REGEX', or `metrics` in the job")
+        return
+    rows = []
+    for key, last in to_figures(found.last).items():
+        values = [point[key] for point in found.points if key in point]
+        sound = [value for value in values if not math.isnan(value)]
+        ends = (values[0], min(sound, default=None), max(sound, default=None)) if values else (None, None, None)
+        rows.append([key, figure(last), *map(figure, ends)])
+    show_table(("METRIC", "LAST", "FIRST", "MIN", "MAX"), rows)
+    left = seconds_left(found.points) if is_live else None
+    show(plural(len(found.points), "point") + (f"; about {duration(left)} left" if left else ""))
+
+
+def _show_cards(samples: list[CardSample], as_json: bool) -> None:
+    if as_json:
+        show_json({"samples": [msgspec.structs.asdict(sample) for sample in samples]})
+    else:
+        show_csv(CardSample.__struct_fields__, map(msgspec.structs.astuple, samples))

@@ -1,0 +1,56 @@
+"""The options that many commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+SSH_CONFIG_VARIABLE = "CLUSTERCONSOLE_SSH_CONFIG"
+
+FILE = click.Path(path_type=Path, readable=False)  # our own readers say what is wrong with it
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+step_option = click.option("--step", metavar="NAME", help="Only this step.")
+attempt_option = click.option("--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt.")
+only_option = click.option("--only", multiple=True, metavar="STEP", help="Only this step; may be repeated.")
+env_option = click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="Set a variable of the job.")
+
+
+def _complete_run(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from clusterconsole.runs.store.history import History
+
+    names = dict.fromkeys(name for run in History().runs() for name in (run.id, run.plan.job.name))
+    return [name for name in names if name.startswith(typed)]
+
+
+run_argument = click.argument("reference", metavar="[RUN]", required=False, shell_complete=_complete_run)
+runs_argument = click.argument("references", metavar="[RUN]...", nargs=-1, shell_complete=_complete_run)
+
+
+class Target(NamedTuple):
+    """Which nodes, and how to reach them."""
+
+    inventory: Path | None = None
+    ssh_config: Path | None = None
+    nodes: str | None = None
+    exclude: str | None = None
+
+
+def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds -i, -F, -n and --exclude, and passes them as `target`. They may also stand before the command's name."""
+
+    @click.option("-i", "--inventory", type=FILE, metavar="FILE", help="A YAML inventory or a hostfile.")
+    @click.option("-F", "--ssh-config", type=FILE, metavar="FILE", help="Another ssh config.")
+    @click.option("-n", "--nodes", multiple=True, metavar="NODES", help="Only these: names, ranges, @groups.")
+    @click.option("--exclude", multiple=True, metavar="NODES", help="Leave these out.")
+    @functools.wraps(command)
+    def with_target(
+        inventory: Path | None, ssh_config: Path | None, nodes: tuple[str, ...], exclude: tuple[str, ...], **rest: Any
+    ) -> Any:
+        own = Target(inventory, ssh_config, *(",".join(given) if given else None for given in (nodes, exclude)))
+        outer = click.get_current_context().obj or Target()
+        return command(target=Target._make(b if a is None else a for a, b in zip(own, outer, strict=True)), **rest)
+
+    return with_target

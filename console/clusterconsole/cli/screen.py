@@ -1,0 +1,19 @@
+"""Opening the TUI."""
+
+import sys
+
+from clusterconsole.cli.connection import with_console
+from clusterconsole.cli.options import Target
+from clusterconsole.errors import UsageError
+
+
+def has_screen() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def open_screen(target: Target, *, read_only: bool) -> None:
+    if not has_screen():
+        raise UsageError("the console needs a terminal", "In a script, use a command: see `clusterconsole --help`.")
+    from clusterconsole.tui.app import run_console
+
+    with_console(target, lambda console: run_console(console, read_only=read_only))

@@ -1,0 +1,45 @@
+"""`stop`"""
+
+import click
+
+from clusterconsole.cli.connection import with_console
+from clusterconsole.cli.options import Target, json_option, run_argument, target_options
+from clusterconsole.cli.output import say, show, show_json, warn
+from clusterconsole.cli.wording import by_message
+from clusterconsole.errors import UsageError
+from clusterconsole.runs.console import Console
+from clusterconsole.runs.store.plan import this_user
+from clusterconsole.runs.summaries import run_summary
+
+
+@click.command()
+@run_argument
+@click.option("--force", is_flag=True, help="Record it as stopped even if none of its nodes answers.")
+@target_options
+@json_option
+def stop(target: Target, reference: str | None, force: bool, as_json: bool) -> int:
+    """Stop a run on all its nodes, and return once nothing of it is left.
+
+    Its processes get TERM, and KILL after the job's stop_grace.
+    """
+
+    async def work(console: Console) -> int:
+        run = await console.find(reference)
+        plan, was_over = run.plan, run.state().is_over
+        if reference != run.id and not was_over and plan.is_mirror and plan.user != this_user():
+            message = f"run {run.id} ({plan.job.name}) was launched by {plan.launched_by}"
+            raise UsageError(message, f"If you mean it, give its whole id: clusterconsole stop {run.id}")
+        if not was_over:
+            say(f"* stopping run {run.id} ({plan.job.name})")
+        stopped = await console.stop(run, force=force)
+        for name, pids in stopped.left.items():
+            warn(f"{name}: pid {', '.join(map(str, pids))} is still there")
+        for nodes, why in by_message(stopped.unconfirmed):
+            warn(f"{nodes}: not confirmed: {why}. The request is passed on when it answers.")
+        if as_json:
+            show_json(run_summary(plan, stopped.state))
+        elif stopped.state.is_over:
+            show(f"run {run.id} {'had already ended: ' if was_over else ''}{stopped.state.state}")
+        return int(not stopped.is_complete)
+
+    return with_console(target, work)

@@ -1,0 +1,78 @@
+"""Finding leftover processes, ending those that may be ended, and confirming that they are gone."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+
+from clusterconsole.cards.card import Reading
+from clusterconsole.cards.reading import read_cards
+from clusterconsole.remote.agent import Agent
+from clusterconsole.remote.cluster import Answers, Cluster
+from clusterconsole.remote.leftover import Leftover
+
+KILLABLE = ("stale", "untagged")
+GRACE_S = 5.0
+_RELEASE_WAIT_S = 10.0
+
+
+class Survey(Struct, frozen=True):
+    leftovers: list[Leftover]
+    reading: Reading
+
+    def cards_of(self, pid: int) -> list[int]:
+        held = (card for card in self.reading.cards if card.kind != "cpu")
+        return [card.index for card in held if any(process.pid == pid for process in card.processes or ())]
+
+
+class Clearance(Struct, frozen=True):
+    killed: list[int]
+    survivors: list[int]  # stuck in the kernel, or no longer what the user was shown
+    freed: list[int]  # cards that the driver no longer lists a killed process on
+    still_held: list[int]  # cards where it still does, or could not say
+    reading: Reading  # afterwards
+
+
+async def survey(cluster: Cluster, names: Sequence[str] | None = None) -> Answers[Survey]:
+    async def look(agent: Agent) -> Survey:
+        reading = await read_cards(agent)
+        return Survey(await agent.ask("leftovers.find", list[Leftover], card_pids=reading.pids), reading)
+
+    return await cluster.each(look, names)
+
+
+async def clear(
+    cluster: Cluster, surveys: Mapping[str, Survey], is_chosen: Callable[[str, Leftover], bool], grace: float = GRACE_S
+) -> Answers[Clearance]:
+    """End the chosen processes. The node looks again first, and spares any that is not what was surveyed."""
+    chosen = {
+        name: [process for process in found.leftovers if process.kind in KILLABLE and is_chosen(name, process)]
+        for name, found in surveys.items()
+    }
+    names = [name for name, processes in chosen.items() if processes]
+    return await cluster.each(lambda agent: _clear(agent, surveys[agent.name], chosen[agent.name], grace), names)
+
+
+async def clear_stale(cluster: Cluster, names: Sequence[str]) -> dict[str, int]:
+    """End our own stale processes, and say how many on each node. A node that fails is left for the checks."""
+    found = await cluster.each(lambda agent: agent.ask("leftovers.find", list[Leftover], card_pids=[]), names)
+    untidy = [name for name, processes in found.values.items() if any(each.kind == "stale" for each in processes)]
+    cleared = await clear(cluster, (await survey(cluster, untidy)).values, lambda _, each: each.kind == "stale", 2.0)
+    return {name: len(clearance.killed) for name, clearance in cleared.values.items() if clearance.killed}
+
+
+async def _clear(agent: Agent, before: Survey, chosen: list[Leftover], grace: float) -> Clearance:
+    targets = [(process.pid, process.start, process.kind) for process in chosen]
+    arguments = {"life": chosen[0].life, "targets": targets, "card_pids": before.reading.pids, "grace": grace}
+    survivors = await agent.ask("leftovers.kill", list[int], **arguments)
+    killed = [process.pid for process in chosen if process.pid not in survivors]
+    cards = {index for pid in killed for index in before.cards_of(pid)}
+    reading, held = before.reading, cards
+    deadline = time.monotonic() + _RELEASE_WAIT_S
+    while held and time.monotonic() < deadline:
+        reading = await read_cards(agent)
+        if not (reading.stale or reading.error):
+            held = {index for pid in killed for index in Survey([], reading).cards_of(pid)}
+        await asyncio.sleep(0.5 if held else 0)
+    return Clearance(killed, survivors, sorted(cards - held), sorted(held), reading)

@@ -1,0 +1,52 @@
+"""What each node would run, worked out without connecting to any."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from clusterconsole.launchers.launch import Setting
+from clusterconsole.launchers.plan import launch
+from clusterconsole.runs.preflight.preflight import dry_placement
+from clusterconsole.spec import words
+from clusterconsole.spec.job import Job
+from clusterconsole.spec.node import Node
+
+
+class DryLaunch(Struct, frozen=True):
+    step: str
+    node: str
+    argv: list[str]
+    env: dict[str, str]
+    workdir: str | None
+    setup: str
+    secrets: tuple[str, ...]  # their names
+
+
+class DryRun(Struct, frozen=True):
+    launches: list[DryLaunch]
+    unresolved: list[str]  # the names that only a node can fill in
+
+
+def dry_run(job: Job, nodes: Sequence[Node]) -> DryRun:
+    by_name = {node.name: node for node in nodes}
+    launches: list[DryLaunch] = []
+    unresolved: set[str] = set()
+    for step in job.steps:
+        setting = Setting(step, dry_placement(nodes, step))
+        for node_rank, name in enumerate(setting.placement.names):
+            launches.append(_dry_launch(setting, node_rank, by_name[name], unresolved))
+    return DryRun(launches, sorted(unresolved))
+
+
+def _dry_launch(setting: Setting, node_rank: int, node: Node, unresolved: set[str]) -> DryLaunch:
+    step, planned = setting.step, launch(setting, node_rank, node)
+    env: dict[str, str] = {}
+
+    def fill(word: words.Word) -> str:
+        unresolved.update(each.name for each in words.variables(word) if each.name not in env and each.default is None)
+        return words.expand(word, env)
+
+    for name, word in planned.assignments:
+        env[name] = fill(word)
+    argv = [fill(word) for word in planned.command.argv]
+    return DryLaunch(step.name, node.name, argv, env, step.workdir and fill(step.workdir), step.setup, step.secrets)

@@ -1,0 +1,45 @@
+"""One-off bash on the nodes."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from clusterconsole.errors import NodeError
+from clusterconsole.remote.agent import Agent
+from clusterconsole.remote.cluster import Answers, Cluster
+from clusterconsole.spec.words import Word, literal, to_bash
+from clusterconsole.text import one_line
+
+
+class _Exit(Struct, frozen=True):
+    code: int | None
+    dropped: int
+
+
+class Executed(Struct, frozen=True):
+    code: int | None  # None when it ran out of time
+    output: bytes
+    dropped: int  # bytes past the limit
+
+
+async def execute(cluster: Cluster, command: Sequence[str], seconds: float | None) -> Answers[Executed]:
+    """A single word is bash; several are a program and its arguments, which stay as they are."""
+    script = command[0] if len(command) == 1 else shlex.join(command)
+    return await cluster.each(lambda agent: _bash(agent, script, {}, seconds))
+
+
+async def evaluate(agent: Agent, word: Word, env: Mapping[str, Word]) -> str:
+    """The word as this node expands it."""
+    executed = await _bash(agent, f"printf '\\0%s' {to_bash(word)}", env, 30)
+    if executed.code != 0:
+        raise NodeError(one_line(executed.output) or "bash did not answer")
+    return os.fsdecode(executed.output.rpartition(b"\0")[2])
+
+
+async def _bash(agent: Agent, script: str, env: Mapping[str, Word], seconds: float | None) -> Executed:
+    assignments = [("CLUSTERCONSOLE_NODE", literal(agent.name)), *agent.node.env.items(), *env.items()]
+    exports = "".join(f"export {name}={to_bash(word, strict=False)}; " for name, word in assignments)
+    ended, output = await agent.exchange("commands.bash", _Exit, {"script": exports + script, "seconds": seconds})
+    return Executed(ended.code, output, ended.dropped)

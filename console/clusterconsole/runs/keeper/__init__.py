@@ -1,0 +1,1 @@
+"""The detached process that sees one run through."""

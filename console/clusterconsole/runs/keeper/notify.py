@@ -1,0 +1,50 @@
+"""The job's `notify` command, run on the machine that launched it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+from pathlib import Path
+
+from clusterconsole.runs.keeper.keeping import Keeping
+from clusterconsole.runs.summaries import run_summary
+from clusterconsole.spec.job import Step
+from clusterconsole.text import one_line
+
+_LIMIT_S = 30.0
+
+
+def notify(keeping: Keeping, step: Step, event: str) -> asyncio.Task[None]:
+    """Tell of the run as it is now. A failure to tell is a warning, and nothing more."""
+    message = json.dumps({"event": event, **run_summary(keeping.plan, keeping.state)}).encode() + b"\n"
+    return keeping.spawn(_send(keeping, step.notify, message))
+
+
+async def _send(keeping: Keeping, command: str | None, message: bytes) -> None:
+    if command and keeping.leads:
+        try:
+            problem = await _run(command, Path(keeping.plan.job.path).parent, keeping.secrets, message)
+        except OSError as error:
+            problem = f"{error.strerror}: {error.filename}".encode()
+        keeping.warn("notify", f"notify failed: {one_line(keeping.mask(problem))}" if problem else None)
+
+
+async def _run(command: str, folder: Path, secrets: dict[str, str], message: bytes) -> bytes | None:
+    process = await asyncio.create_subprocess_exec(
+        *("bash", "--norc", "-c", command),
+        cwd=folder,
+        env=os.environ | secrets,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+        start_new_session=True,
+    )
+    try:
+        _, complaint = await asyncio.wait_for(process.communicate(message), _LIMIT_S)
+    except asyncio.TimeoutError:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        return b"it took over %d s" % _LIMIT_S
+    return b"status %d %s" % (process.returncode, complaint[-2000:]) if process.returncode else None

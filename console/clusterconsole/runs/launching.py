@@ -1,0 +1,69 @@
+"""From a job to a run in a keeper's hands."""
+
+import asyncio
+import os
+import time
+
+from msgspec.structs import replace
+
+from clusterconsole.errors import ConsoleError, UsageError
+from clusterconsole.remote.cluster import Cluster
+from clusterconsole.runs.keeper.briefing import Briefing, Recruit
+from clusterconsole.runs.preflight.preflight import Report, candidates
+from clusterconsole.runs.preparing import Listener, prepare
+from clusterconsole.runs.store.history import History, new_run_id
+from clusterconsole.runs.store.plan import Plan, this_machine, this_user
+from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.store.state import RunState, StepState
+from clusterconsole.spec.job import Job
+
+
+class RefusedLaunch(ConsoleError):
+    """Preflight did not pass, and nothing was started."""
+
+    def __init__(self, report: Report) -> None:
+        fix = "Wait for the cards with --queue." if report.busy else None
+        super().__init__("preflight did not pass, so nothing was started", fix)
+        self.report = report
+
+
+def secrets_for(job: Job, known: dict[str, str]) -> dict[str, str]:
+    """Their values, from this console's environment."""
+    values = {name: os.environ[name] for name in job.secrets if name in os.environ} | known
+    if missing := [name for name in job.secrets if name not in values]:
+        raise UsageError(f"the job's secrets are not set here: {', '.join(missing)}", f"Run: export {missing[0]}=...")
+    return {name: values[name] for name in job.secrets}
+
+
+async def launch(
+    cluster: Cluster,
+    history: History,
+    job: Job,
+    secrets: dict[str, str],
+    listener: Listener,
+    *,
+    queue: bool,
+    check: bool,
+) -> tuple[Run, Report]:
+    """Raises RefusedLaunch. The keeper checks each later step when its turn comes."""
+    used = {node.name for step in job.steps for node in candidates(cluster.nodes, step)}
+    run_id = new_run_id()
+    recruit = Recruit(run_id, secrets)
+    try:
+        report = await prepare(cluster, job.steps[0], listener, secrets, run=run_id, judge=check)
+        goes_on = (queue and report.busy) or (job.keep_going and len(job.steps) > 1)
+        if not (report.ok or goes_on):
+            raise RefusedLaunch(report)
+        nodes = tuple(node for node in cluster.nodes if node.name in used)
+        plan = Plan(
+            run_id, job, tuple(node.name for node in nodes), time.time(), this_user(), this_machine(), queue, check
+        )
+        ssh_config = cluster.ssh_config and str(cluster.ssh_config)
+        plan = replace(plan, nodes=nodes, ssh_config=ssh_config, asks_to_log_in=bool(cluster.credentials.answers))
+        run = history.create(plan, RunState([StepState(step.name) for step in job.steps]))
+    except BaseException:
+        recruit.dismiss()
+        raise
+    placement = report.placement if report.ok else None
+    await asyncio.to_thread(recruit.brief, Briefing(str(run.folder), secrets, cluster.credentials.answers, placement))
+    return run, report

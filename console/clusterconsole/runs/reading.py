@@ -1,0 +1,81 @@
+"""Reading part of a run's log: which entries, and their lines with labels."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from clusterconsole.errors import UsageError
+from clusterconsole.runs.store.logbook import Entry, Source
+from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.store.state import Attempt, RunState
+from clusterconsole.spec.wording import quoted, suggestion
+from clusterconsole.text import printable
+
+_PLAIN = bytes([9, 10, *range(32, 127)])
+_WIPE = re.compile(rb"(?:[ \t]|\x1b\[[0-9;]{0,16}[AKm])*")
+
+
+class Part(Struct, frozen=True):
+    """None stands for all."""
+
+    step: int | None = None
+    attempt: int | None = None
+    nodes: frozenset[int] | None = None
+    ranks: frozenset[int] | None = None
+
+    def __contains__(self, source: Source) -> bool:
+        return (
+            self.step in (None, source.step)
+            and self.attempt in (None, source.attempt)
+            and (self.nodes is None or source.node in self.nodes)
+            and (self.ranks is None or source.stream in self.ranks)
+        )
+
+    def attempts(self, state: RunState) -> list[Attempt]:
+        return [
+            each for each in state.attempts if self.step in (None, each.step) and self.attempt in (None, each.number)
+        ]
+
+
+def step_index(run: Run, name: str | None) -> int | None:
+    names = [step.name for step in run.plan.job.steps]
+    if name is not None and name not in names:
+        raise UsageError(f"run {run.id} has no step named {quoted(name)}", suggestion(name, names))
+    return None if name is None else names.index(name)
+
+
+def unfinished_lines(entries: Iterable[Entry]) -> list[Entry]:
+    """The previews that no later entry has overtaken."""
+    latest = {entry.source: entry for entry in entries}
+    return sorted(entry for entry in latest.values() if entry.is_preview)
+
+
+def as_lines(chunk: bytes) -> bytes:
+    """Every drawing of a redrawn line as a line of its own, less the blank ones that only wipe it."""
+    if b"\r" not in chunk:
+        return chunk
+    *drawings, rest = chunk.replace(b"\r\n", b"\n").split(b"\r")
+    kept = []
+    for drawing in drawings:
+        line_start = drawing.rfind(b"\n") + 1
+        kept.append(drawing[:line_start] if _WIPE.fullmatch(drawing, line_start) else drawing + b"\n")
+    return b"".join(kept) + rest
+
+
+def as_drawn(chunk: bytes) -> tuple[bytes, bytes]:
+    """The lines as a terminal leaves them, and the last drawing of a line that is not finished."""
+    if b"\r" not in chunk:
+        return chunk, b""
+    *lines, unfinished = (
+        next((drawing for drawing in reversed(line.split(b"\r")) if not _WIPE.fullmatch(drawing)), b"")
+        for line in chunk.split(b"\n")
+    )
+    return b"".join(line + b"\n" for line in lines), unfinished
+
+
+def labelled(lines: bytes, label: bytes, *, colours: bool = False) -> bytes:
+    """Whole lines made harmless to a terminal, each behind the label."""
+    if lines.translate(None, _PLAIN):
+        lines = printable(lines, colours=colours).encode()
+    return label + lines[:-1].replace(b"\n", b"\n" + label) + b"\n" if lines else b""

@@ -1,0 +1,85 @@
+"""Making sure that a run has a keeper, and waiting until its word is fresh."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+from clusterconsole.errors import ConsoleError
+from clusterconsole.remote.credentials import Credentials
+from clusterconsole.runs.keeper.briefing import Briefing, Recruit
+from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.store.state import RunState
+from clusterconsole.text import one_line
+
+_KEEPER_TO_START_S = 15.0
+_REVIVE_EVERY_S = 2.0
+_LOOK_EVERY_S = 0.05
+
+
+class Reviver:
+    def __init__(
+        self, credentials: Credentials, secrets: dict[str, str], log_in: Callable[[Run], Awaitable[None]]
+    ) -> None:
+        self._credentials = credentials
+        self._secrets = secrets
+        self._log_in = log_in
+        self._next_try: dict[str, float] = {}
+        self._tries: dict[str, int] = {}
+
+    async def revive(self, run: Run) -> bool:
+        """Start a keeper unless one lives or none is needed. Returns whether one is, or soon will be, at work."""
+        if run.is_kept():
+            return True
+        state = run.state()
+        if state.settled:
+            return False
+        if not state.saved_at and time.time() - run.plan.created_at < _KEEPER_TO_START_S:
+            return True  # its first keeper is on its way, with the secrets
+        if time.monotonic() < self._next_try.get(run.id, 0):
+            return False
+        # One that keeps giving up, as over a refused login, is tried less and less often.
+        tries = self._tries[run.id] = self._tries.get(run.id, 0) + 1
+        self._next_try[run.id] = time.monotonic() + min(300, _REVIVE_EVERY_S * tries**2)
+        if run.plan.asks_to_log_in:
+            await self._log_in(run)
+        secrets = await self._secrets_of(run, state)
+        await asyncio.to_thread(_start, run, Briefing(str(run.folder), secrets, self._credentials.answers), state)
+        return True
+
+    def hurry(self, run: Run) -> None:
+        self._next_try.pop(run.id, None)
+
+    async def wait(self, run: Run, is_enough: Callable[[RunState], bool], seconds: float) -> RunState:
+        """The state once it is enough, or no keeper can better it, or the log has not grown for `seconds`."""
+        size, deadline = -1, 0.0
+        while True:
+            is_at_work = await self.revive(run)
+            state = run.state()
+            with run.logbook() as log:
+                if len(log) != size and (size < 0 or time.time() - state.mirrored_at > seconds):
+                    size, deadline = len(log), time.monotonic() + seconds
+            if is_enough(state) or not is_at_work or time.monotonic() >= deadline:
+                return state
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def _secrets_of(self, run: Run, state: RunState) -> dict[str, str]:
+        if run.plan.is_mirror:
+            return {}  # their names come from a node, so our environment is not searched for them
+        prompter, known = self._credentials.prompter, {**os.environ, **self._secrets}
+        for name in (name for name in state.lacks if name not in known):
+            if prompter and (answer := await prompter.ask_secret(f"Run {run.id} needs its secret {name} to go on:")):
+                known[name] = self._secrets[name] = answer
+        return {name: known[name] for name in run.plan.job.secrets if name in known}
+
+
+def _start(run: Run, briefing: Briefing, before: RunState) -> None:
+    Recruit(run.id, briefing.secrets).brief(briefing)
+    deadline = time.monotonic() + _KEEPER_TO_START_S
+    has_lived = False
+    while time.monotonic() < deadline and run.state().saved_at == before.saved_at:
+        if has_lived and not run.is_kept():
+            said = one_line((run.folder / "keeper.log").read_bytes().strip().rpartition(b"\n")[2])
+            raise ConsoleError(f"the keeper of run {run.id} failed: {said}", f"See {run.folder / 'keeper.log'}.")
+        has_lived = has_lived or run.is_kept()
+        time.sleep(_LOOK_EVERY_S)

@@ -1,0 +1,62 @@
+"""Claiming a placement and starting an attempt on it."""
+
+import secrets
+from collections.abc import Mapping
+
+from clusterconsole.errors import NodeError
+from clusterconsole.launchers.launch import Setting
+from clusterconsole.launchers.plan import launch
+from clusterconsole.remote.agent import Agent
+from clusterconsole.remote.cluster import Cluster
+from clusterconsole.spec.placement import Placement
+
+
+async def claim(cluster: Cluster, run: str, placement: Placement) -> str | None:
+    """Take every seat's cards and ports, or none. Returns what is in the way."""
+    seats = {seat.node: seat for seat in placement.seats}
+
+    async def take(agent: Agent) -> None:
+        seat = seats[agent.name]
+        arguments = {"run": run, "kind": seat.kind or "cpu", "cards": seat.cards, "ports": seat.ports}
+        if rival := await agent.ask("claims.take", str | None, **arguments):  # type: ignore[arg-type]
+            raise NodeError(f"run {rival} has just taken its cards or ports")
+
+    # Two launches meet at one node first, so that one of them wins.
+    first, *others = sorted(seats)
+    errors = (await cluster.each(take, [first])).errors or (await cluster.each(take, others)).errors
+    if errors:
+        await release(cluster, run, list(seats))
+    return next((f"{name}: {error.message}" for name, error in errors.items()), None)
+
+
+async def release(cluster: Cluster, run: str, names: list[str]) -> None:
+    await cluster.each(lambda agent: agent.tell("claims.release", run=run), names, seconds=2)
+
+
+def new_token() -> str:
+    return secrets.token_hex(32)
+
+
+async def start(
+    agent: Agent, setting: Setting, node_rank: int, key: str, secret_values: Mapping[str, str], token: str | None
+) -> str | None:
+    """Start the attempt on one node, unless it has started. Returns the Ray token in force there."""
+    step = setting.step
+    planned = launch(setting, node_rank, agent.node)
+    limits = {
+        "timeout_s": step.timeout_s,
+        "stop_grace_s": step.stop_grace_s,
+        "ranks": planned.command.ranks,
+        "scratch": planned.command.scratch,
+        "cards": setting.placement.seats[node_rank].cards,
+    }
+    return await agent.ask(
+        "attempts.start",
+        str | None,  # type: ignore[arg-type]
+        run=setting.run,
+        key=key,
+        launch=limits,
+        files={"launch.sh": planned.script, **planned.files},
+        secrets={name: secret_values[name] for name in step.secrets},
+        token=token,
+    )

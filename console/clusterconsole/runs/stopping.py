@@ -1,0 +1,64 @@
+"""Stopping a run, from any machine, and deleting one that is over."""
+
+import asyncio
+import contextlib
+import time
+
+from msgspec import Struct
+
+from clusterconsole.errors import NodeError, UnreachableError
+from clusterconsole.remote.agent import Agent
+from clusterconsole.remote.cluster import Cluster
+from clusterconsole.runs.store.history import History
+from clusterconsole.runs.store.plan import this_machine, this_user
+from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.store.state import RunState, StopRequest
+
+_KILLING_S = 15.0  # after the grace period
+
+
+class Stopped(Struct, frozen=True):
+    state: RunState
+    left: dict[str, list[int]]  # pids that outlived SIGKILL
+    unconfirmed: dict[str, str]  # nodes that did not answer, with the reason
+
+    @property
+    def is_complete(self) -> bool:
+        return self.state.is_over and not (self.left or self.unconfirmed)
+
+
+def request_stop(run: Run, *, force: bool) -> StopRequest:
+    """Tell this machine's keeper, which passes the request on even if we are interrupted."""
+    request = StopRequest(time.time(), f"{this_user()}@{this_machine()}", force)
+    with contextlib.suppress(OSError):  # the nodes will tell it
+        run.write("stop.json", request)
+    return request
+
+
+async def stop_on_nodes(
+    cluster: Cluster, run: Run, request: StopRequest
+) -> tuple[dict[str, list[int]], dict[str, str]]:
+    """Leave the request on each node and wait until nothing is left there. Returns what is, and who did not say."""
+    state = run.state()
+    seconds = max(step.stop_grace_s for step in run.plan.job.steps) + _KILLING_S
+
+    async def stop(agent: Agent) -> list[int]:
+        await agent.tell("runs.request_stop", run=run.id, by=request.by)
+        return await agent.ask("runs.await_end", list[int], run=run.id, seconds=seconds)
+
+    answers = await cluster.each(stop, [name for name in state.hosts if name in cluster.agents])
+    state = run.state()
+    at_work = {name for attempt in state.attempts for name in (attempt.owed if attempt.is_over else attempt.nodes)}
+    silent = dict.fromkeys(at_work - cluster.agents.keys(), "it is not in this machine's inventory")
+    silent |= {name: error.message for name, error in answers.errors.items() if name in at_work}
+    return {name: pids for name, pids in answers.values.items() if pids}, silent
+
+
+async def delete(cluster: Cluster, history: History, run: Run, *, force: bool) -> dict[str, NodeError]:
+    """From its nodes, and then here, or it would be found on them again. Returns the nodes that kept it."""
+    names = [name for name in run.state().hosts if name in cluster.agents]
+    errors = (await cluster.each(lambda agent: agent.tell("runs.remove", run=run.id), names)).errors
+    if all(force and isinstance(error, UnreachableError) for error in errors.values()):
+        await asyncio.to_thread(history.remove, run)
+        return {}
+    return errors

@@ -1,0 +1,1 @@
+"""The local history of runs: one folder a run, with one writer, its keeper."""

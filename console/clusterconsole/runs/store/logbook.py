@@ -1,0 +1,135 @@
+"""A run's merged log: chunks of whole lines in `log`, and a fixed-size entry for each in `log.index`.
+
+An entry is written after its chunk, and says how far into the node's own file the mirror has come. So whatever
+is cut short by a crash is dropped and fetched again, and no line is lost or doubled.
+"""
+
+import errno
+import os
+import shutil
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_LAYOUT = struct.Struct("<QIIQdHIIi?")
+_ENTRIES_A_READ = 1024
+_SPARED_BYTES = 64 << 20
+_NAMED_STREAMS = {"node": -1, "ray": -2, "driver": -3}
+
+
+class Source(NamedTuple):
+    step: int
+    attempt: int
+    node: int  # its place in the plan's names
+    stream: int  # a rank, or below zero for what is not a rank's
+
+    @property
+    def rank(self) -> int | None:
+        return self.stream if self.stream >= 0 else None
+
+
+class Entry(NamedTuple):
+    """A chunk ends in \\n, or in \\r where its last line is to be drawn over."""
+
+    number: int
+    position: int
+    length: int
+    lines: int
+    node_offset: int  # just past this chunk, in the node's file
+    time: float  # of its arrival
+    source: Source
+    is_preview: bool  # a glimpse of an unfinished line, which a later entry holds whole
+
+
+def stream_code(name: str) -> int | None:
+    """None for a name that is no stream of ours."""
+    rank = name.removeprefix("rank")
+    is_rank = rank != name and rank.isascii() and rank.isdecimal() and len(rank) < 10 and str(int(rank)) == rank
+    return int(rank) if is_rank else _NAMED_STREAMS.get(name)
+
+
+def stream_name(code: int) -> str:
+    return f"rank{code}" if code >= 0 else next(name for name, known in _NAMED_STREAMS.items() if known == code)
+
+
+class Logbook:
+    """Reads a log that may still be growing."""
+
+    _FLAGS = os.O_RDONLY
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._log = os.open(folder / "log", self._FLAGS)
+        self._index = os.open(folder / "log.index", self._FLAGS)
+
+    def __len__(self) -> int:
+        return os.fstat(self._index).st_size // _LAYOUT.size
+
+    def entries(self, start: int = 0, stop: int | None = None) -> Iterator[Entry]:
+        stop = len(self) if stop is None else stop
+        for first in range(start, stop, _ENTRIES_A_READ):
+            count = min(_ENTRIES_A_READ, stop - first)
+            block = os.pread(self._index, count * _LAYOUT.size, first * _LAYOUT.size)
+            whole = block[: len(block) - len(block) % _LAYOUT.size]
+            for number, (*head, step, attempt, node, stream, preview) in enumerate(_LAYOUT.iter_unpack(whole), first):
+                yield Entry._make((number, *head, Source(step, attempt, node, stream), preview))
+
+    def backwards(self, stop: int | None = None) -> Iterator[Entry]:
+        for end in range(len(self) if stop is None else stop, 0, -_ENTRIES_A_READ):
+            yield from reversed(list(self.entries(max(0, end - _ENTRIES_A_READ), end)))
+
+    def read(self, entry: Entry) -> bytes:
+        return os.pread(self._log, entry.length, entry.position)
+
+    def close(self) -> None:
+        os.close(self._log)
+        os.close(self._index)
+
+    def __enter__(self) -> "Logbook":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class LogWriter(Logbook):
+    _FLAGS = os.O_RDWR
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._count = self._size = 0
+        self.node_offsets: dict[Source, int] = {}
+        written = os.fstat(self._log).st_size
+        for entry in self.entries():
+            if entry.position != self._size or not 0 < entry.length <= written - self._size:
+                break
+            self._count, self._size = self._count + 1, self._size + entry.length
+            self.node_offsets[entry.source] = entry.node_offset
+        self._drop_the_unfinished()
+
+    def append(self, source: Source, chunk: bytes, node_offset: int, time: float, *, is_preview: bool = False) -> None:
+        """Raises OSError, with nothing written, rather than take the last of the disk."""
+        disk = shutil.disk_usage(self._folder)
+        if disk.free - len(chunk) < min(_SPARED_BYTES, disk.total // 20):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        entry = _LAYOUT.pack(self._size, len(chunk), chunk.count(b"\n"), node_offset, time, *source, is_preview)
+        try:
+            _write_at(self._log, chunk, self._size)
+            _write_at(self._index, entry, self._count * _LAYOUT.size)
+        except OSError:
+            self._drop_the_unfinished()
+            raise
+        self._count, self._size = self._count + 1, self._size + len(chunk)
+        self.node_offsets[source] = node_offset
+
+    def _drop_the_unfinished(self) -> None:
+        os.ftruncate(self._index, self._count * _LAYOUT.size)
+        os.ftruncate(self._log, self._size)
+
+
+def _write_at(descriptor: int, data: bytes, position: int) -> None:
+    view = memoryview(data)
+    while view:
+        written = os.pwrite(descriptor, view, position)
+        view, position = view[written:], position + written

@@ -1,0 +1,48 @@
+"""What a run was asked to do. It is written once. Add fields, rename none."""
+
+import getpass
+import os
+import socket
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clusterconsole.spec.job import Job
+from clusterconsole.spec.node import Node
+
+FORMAT = 1  # of a run's whole folder
+
+
+class Plan(Struct, frozen=True):
+    id: str
+    job: Job
+    names: tuple[str, ...]  # every node that it may use; the log refers to nodes by their place here
+    created_at: float
+    user: str
+    machine: str
+    queue: bool = False
+    checked: bool = True
+    version: int = FORMAT
+    # The rest holds on this machine only.
+    nodes: tuple[Node, ...] = ()
+    ssh_config: str | None = None
+    asks_to_log_in: bool = False
+    is_mirror: bool = False  # it was launched from another machine
+
+    def for_nodes(self) -> "Plan":
+        return replace(self, nodes=(), ssh_config=None, asks_to_log_in=False)
+
+    @property
+    def launched_by(self) -> str:
+        return f"{self.user}@{self.machine}"
+
+
+def this_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return str(os.getuid())
+
+
+def this_machine() -> str:
+    return socket.gethostname()

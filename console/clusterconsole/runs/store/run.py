@@ -1,0 +1,121 @@
+"""One run's folder.
+
+plan.json, state.json    what was asked for, and how it is going
+stop.json                a request to stop, made on this machine
+log, log.index           see logbook.py
+STEP.ATTEMPT.*           an attempt's placement, its thinned curve of metrics, and its card history
+keeper.lock, keeper.log  held while a keeper lives, and what it printed
+"""
+
+import contextlib
+import fcntl
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from clusterconsole.agent.records import write_padded
+from clusterconsole.errors import StoreError
+from clusterconsole.runs.store.figures import Figures, to_point
+from clusterconsole.runs.store.logbook import Logbook, Source
+from clusterconsole.runs.store.plan import FORMAT, Plan
+from clusterconsole.runs.store.state import Attempt, RunState, StopRequest
+from clusterconsole.spec.placement import Placement
+
+Record = TypeVar("Record")
+
+
+class CardSample(msgspec.Struct, frozen=True, array_like=True):
+    time: float
+    node: str
+    card: int
+    util_percent: float | None
+    memory_used_mib: int | None
+    temperature_c: float | None
+    power_w: float | None
+
+
+class _Versioned(msgspec.Struct):
+    version: int = FORMAT
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.id = folder.name
+
+    @cached_property
+    def plan(self) -> Plan:
+        if self._read("plan.json", _Versioned).version > FORMAT:
+            raise StoreError(f"run {self.id} was stored by a newer release", "Upgrade clusterconsole.")
+        return self._read("plan.json", Plan)
+
+    def state(self) -> RunState:
+        return self._read("state.json", RunState)
+
+    def logbook(self) -> Logbook:
+        try:
+            return Logbook(self.folder)
+        except OSError as error:
+            raise StoreError(f"cannot read {error.filename}: {error.strerror}") from error
+
+    def label(self, source: Source) -> str:
+        """What stands before each of the source's lines."""
+        node = self.plan.names[source.node]
+        return node if source.rank is None else f"{node} r{source.rank}"
+
+    def stop_request(self) -> StopRequest | None:
+        return self._optional("stop.json", StopRequest)
+
+    def placement(self, attempt: Attempt) -> Placement | None:
+        """None on a machine that only mirrors the run."""
+        return self._optional(f"{attempt.key}.placement.json", Placement)
+
+    def curve(self, attempt: Attempt) -> list[dict[str, float]]:
+        """The attempt's metrics, thinned to what a plot can use."""
+        return [to_point(figures) for figures in self._optional(f"{attempt.key}.curve.json", list[Figures]) or ()]
+
+    def card_history(self, attempt: Attempt) -> Iterator[CardSample]:
+        with contextlib.suppress(FileNotFoundError), open(self.folder / f"{attempt.key}.cards.jsonl", "rb") as file:
+            for line in file:
+                with contextlib.suppress(msgspec.DecodeError):  # cut short by a crash or a full disk
+                    yield from msgspec.json.decode(line, type=list[CardSample])
+
+    def is_kept(self) -> bool:
+        """Whether a keeper lives."""
+        try:
+            with open(self.folder / "keeper.lock", "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def write(self, name: str, record: object) -> None:
+        """Raises OSError."""
+        write_padded(self.folder / name, msgspec.json.encode(record))
+
+    def append_cards(self, attempt: Attempt, samples: list[CardSample]) -> None:
+        with open(self.folder / f"{attempt.key}.cards.jsonl", "ab") as file:
+            file.write(msgspec.json.encode(samples) + b"\n")
+
+    def _optional(self, name: str, kind: type[Record]) -> Record | None:
+        try:
+            return self._read(name, kind | None) if (self.folder / name).exists() else None  # type: ignore[arg-type]
+        except StoreError:
+            return None
+
+    def _read(self, name: str, kind: type[Record]) -> Record:
+        path = self.folder / name
+        for _ in range(5):
+            try:
+                return msgspec.json.decode(path.read_bytes(), type=kind)
+            except OSError as error:
+                raise StoreError(f"cannot read {path}: {error.strerror}") from error
+            except (msgspec.DecodeError, UnicodeError):
+                time.sleep(0.01)  # on a full disk it is rewritten in place
+        raise StoreError(f"{path} is damaged", f"Delete {self.folder}; the run is then fetched again from its nodes.")

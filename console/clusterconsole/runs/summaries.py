@@ -1,0 +1,68 @@
+"""Runs as JSON, for commands and for `notify`. Programs rely on these keys: add to them, rename none."""
+
+import time
+from typing import Any
+
+from clusterconsole.runs.store.plan import Plan, this_machine, this_user
+from clusterconsole.runs.store.state import Attempt, RunState, StepState
+from clusterconsole.runs.verdicts.verdict import Verdict
+from clusterconsole.spec.job import Job
+
+Json = dict[str, Any]
+
+_VERDICT_KEYS = ("cause", "node", "rank", "evidence", "fix", "summary", "likely")
+
+
+def verdict_summary(verdict: Verdict | None) -> Json:
+    return {key: getattr(verdict, key) if verdict else None for key in _VERDICT_KEYS}
+
+
+def run_summary(plan: Plan, state: RunState) -> Json:
+    latest = state.latest
+    return {
+        "id": plan.id,
+        "name": plan.job.name,
+        "state": state.state,
+        "attempts": state.attempt_count,
+        "observed_at": state.observed_at,
+        "unreachable": list(state.unreachable),
+        "verdict": state.verdict and verdict_summary(state.verdict),
+        "steps": [_step_summary(step) for step in state.steps],
+        "nodes": latest.nodes if latest else [],
+        "launched_by": plan.launched_by,
+        "stopped_by": state.stopped_by,
+        "created_at": plan.created_at,
+        "ended_at": state.ended_at,
+        "activity": state.activity,
+        "warnings": list(state.warnings.values()),
+        "metrics": latest.last if latest else {},
+        "seconds_left": latest.seconds_left if latest and not latest.is_over else None,
+    }
+
+
+def _step_summary(step: StepState) -> Json:
+    return {
+        "name": step.name,
+        "state": step.state,
+        "verdict": step.verdict and verdict_summary(step.verdict),
+        "attempts": [_attempt_summary(attempt) for attempt in step.attempts],
+    }
+
+
+def _attempt_summary(attempt: Attempt) -> Json:
+    return {
+        "number": attempt.number,
+        "state": attempt.state,
+        "nodes": attempt.nodes,
+        "started_at": attempt.started_at,
+        "ended_at": attempt.ended_at,
+        "verdict": attempt.verdict and verdict_summary(attempt.verdict),
+    }
+
+
+def refusal_summary(job: Job, verdict: Verdict) -> Json:
+    """For a launch that preflight refused, which is no run and has no id."""
+    steps = [StepState(step.name, "skipped") for step in job.steps]
+    steps[0].state, steps[0].verdict = "failed", verdict
+    plan = Plan("", job, (), time.time(), this_user(), this_machine())
+    return run_summary(plan, RunState(steps, "failed", verdict, observed_at=plan.created_at)) | {"id": None}

@@ -1,0 +1,1 @@
+"""From what the nodes report and the logs say to one cause."""

@@ -1,0 +1,81 @@
+"""What each stream of an attempt says went wrong."""
+
+import asyncio
+import re
+from collections import Counter, defaultdict
+
+from msgspec import Struct
+
+from clusterconsole.logs.diagnosis import Diagnoser, Diagnosis
+from clusterconsole.runs.store.logbook import Entry, Logbook, Source, stream_name
+from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.store.state import Attempt
+from clusterconsole.runs.verdicts.verdict import Verdict
+from clusterconsole.spec.placement import Placement
+from clusterconsole.text import one_line
+
+# A failure is at the end of a log, and an error that training outlived is no cause.
+_BYTES_IN_ALL = 8 << 20
+_LEAST_BYTES_A_NODE = 128 << 10
+_ABSENT_FROM_RAY = re.compile(r"clusterconsole: did not join Ray in time: ([^,]+)")
+
+
+class Testimony(Struct, frozen=True):
+    node: str
+    stream: str
+    rank: int | None
+    diagnosis: Diagnosis | None
+    last_line: str
+    entry: int  # of the log: where the diagnosis is quoted from, else the last
+
+    def verdict(self, placement: Placement | None) -> Verdict:
+        """A Ray driver repeats what happened elsewhere, so there the line's own word on its origin counts."""
+        found = self.diagnosis
+        assert found
+        node = self.node
+        if self.stream == "driver" and placement:
+            named = [seat.node for seat in placement.seats if found.node in (seat.address, seat.node)]
+            node = named[0] if len(named) == 1 else node
+        rank = found.rank if self.rank is None else self.rank
+        return Verdict(found.cause, found.evidence, node, rank, found.likely, log_entry=self.entry)
+
+    @property
+    def absent_from_ray(self) -> str | None:
+        match = _ABSENT_FROM_RAY.match(self.last_line)
+        return match[1] if match else None
+
+
+async def read_evidence(run: Run, attempt: Attempt) -> list[Testimony]:
+    """In the order in which the quoted lines arrived."""
+    return await asyncio.to_thread(_read, run, attempt)
+
+
+def _read(run: Run, attempt: Attempt) -> list[Testimony]:
+    allowance = max(_LEAST_BYTES_A_NODE, _BYTES_IN_ALL // len(attempt.nodes)) // 4
+    tails: dict[Source, list[Entry]] = defaultdict(list)
+    taken: Counter[Source] = Counter()
+    with run.logbook() as log:
+        for entry in log.backwards():
+            if entry.number < attempt.first_entry:
+                break
+            is_wanted = entry.source[:2] == (attempt.step, attempt.number) and not entry.is_preview
+            if is_wanted and taken[entry.source] < allowance:
+                tails[entry.source].append(entry)
+                taken[entry.source] += entry.length
+        found = [_hear(run, log, entries[::-1]) for entries in tails.values()]
+    return sorted(found, key=lambda testimony: testimony.entry)
+
+
+def _hear(run: Run, log: Logbook, entries: list[Entry]) -> Testimony:
+    diagnoser = Diagnoser()
+    diagnosis, place, last_line = None, entries[-1].number, b""
+    for entry in entries:
+        chunk = log.read(entry)
+        diagnoser.feed(chunk)
+        if (latest := diagnoser.result()) and (diagnosis is None or latest.evidence != diagnosis.evidence):
+            place = entry.number
+        diagnosis = latest
+        last_line = (chunk[-4096:].rstrip().splitlines() or [last_line])[-1]
+    source = entries[0].source
+    node, entry_number = run.plan.names[source.node], place if diagnosis else entries[-1].number
+    return Testimony(node, stream_name(source.stream), source.rank, diagnosis, one_line(last_line), entry_number)

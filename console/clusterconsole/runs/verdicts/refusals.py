@@ -1,0 +1,26 @@
+"""Verdicts on what never started."""
+
+from collections.abc import Iterable
+
+from clusterconsole.checks.finding import Finding, in_order
+from clusterconsole.errors import NodeError, UnreachableError
+from clusterconsole.runs.verdicts.verdict import Verdict
+
+
+def check_verdict(findings: Iterable[Finding]) -> Verdict:
+    blocking = sorted((each for each in in_order(findings) if each.blocks), key=lambda each: each.status != "fail")
+    if not blocking:
+        return Verdict("unknown", "no nodes could be chosen", own_summary="Preflight did not pass")
+    first = blocking[0]
+    summary = f"The {first.check} check {'failed' if first.status == 'fail' else 'could not finish'}"
+    return Verdict(first.cause or "unknown", first.message, first.node, own_summary=summary, own_fix=first.fix)
+
+
+def not_started(node: str, error: NodeError) -> Verdict:
+    if "No space left" in error.message or "quota exceeded" in error.message:
+        return Verdict(
+            "disk_full", error.message, node, own_fix="Make room there, or set `state_dir` in the inventory."
+        )
+    cause = "node_lost" if isinstance(error, UnreachableError) else "unknown"
+    fix = error.fix or "Run `clusterconsole check` to see what is wrong there."
+    return Verdict(cause, error.message, node, own_summary="The step could not be started there", own_fix=fix)
