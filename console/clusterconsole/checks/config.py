@@ -34,10 +34,13 @@ def judge(step: Step, jobs: Mapping[str, JobFacts], ranks: list[int] | None) -> 
     first, *others = list(verdicts.values()) or [[]]
     common = [finding for finding in first if all(finding in verdict for verdict in others)]
     findings = list(common)
+    message = f"no size in the command or its DeepSpeed config conflicts with a world size of {sum(ranks or ())}"
+    if step.launcher == "shell":
+        message = "no setting waits for a person"
     for node, verdict in by_node.items():
         own = [replace(finding, node=node) for finding in verdict if finding not in common]
         if own or (ranks and not common):
-            findings += or_pass(own, node, "config", f"nothing conflicts with a world size of {sum(ranks or ())}")
+            findings += or_pass(own, node, "config", message)
     return findings
 
 

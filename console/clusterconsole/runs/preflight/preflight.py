@@ -12,7 +12,6 @@ from clusterconsole.checks.finding import Finding, in_order
 from clusterconsole.errors import NodeError
 from clusterconsole.remote.cluster import Cluster
 from clusterconsole.runs.preflight import network, probing
-from clusterconsole.runs.preflight.deep import all_reduce
 from clusterconsole.runs.preflight.dry import candidates, dry_placement
 from clusterconsole.runs.preflight.picking import Picker
 from clusterconsole.runs.preflight.trial import Order, Trial
@@ -74,6 +73,8 @@ async def preflight(
         placement = await trial.run()
         findings += trial.findings
     if placement and order.deep and step.launcher != "shell":
+        from clusterconsole.runs.preflight.deep import all_reduce  # its log rules are slow to import
+
         tell(measured := await all_reduce(order, placement))
         findings += measured
     return _report(findings, placement)
