@@ -105,6 +105,16 @@ async def test_a_password_is_asked_once_and_serves_a_keeper_too(either_client, m
     assert not files_holding_the_secret(either_client.folder, sshd.folder)
 
 
+async def test_a_jump_host_and_its_nodes_never_see_each_others_password(either_client):
+    extra = PASSWORDS_ONLY + METHODS["password"]
+    gate = either_client.serve(extra=extra, password="for the gate")
+    sshd = either_client.serve(loopback_addresses(2), extra=extra, password=SECRET)
+    gate_settings = f"HostName 127.0.0.1\nPort {gate.port}\nUserKnownHostsFile {gate.known_hosts}"
+    either_client.configure(sshd, f"Host gate\n{gate_settings}\nHost n?\nProxyJump gate")
+    await either_client.reaches(*sshd.names, prompter=Person("for the gate", SECRET))
+    assert "Failed password" not in gate.log.read_text() + sshd.log.read_text()
+
+
 async def test_a_mistyped_password_is_tried_on_one_node_only(either_client):
     sshd = either_client.serve(loopback_addresses(4), extra=PASSWORDS_ONLY + METHODS["password"], password=SECRET)
     person = Person("mistyped", SECRET)

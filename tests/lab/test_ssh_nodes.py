@@ -47,7 +47,10 @@ async def test_any_login_shell(client, shell):
 
 @pytest.mark.parametrize(
     "script",
-    ["echo Welcome; printf 'no newline'; echo warning >&2; head -c 300000 /dev/urandom", "read -p 'Go on? ' answer"],
+    [
+        "echo Welcome; printf 'no newline'; echo warning >&2; head -c 300000 /dev/urandom",
+        "read -p 'Go on? ' answer; read again",
+    ],
     ids=["prints", "reads"],
 )
 async def test_a_bashrc_that(either_client, script):
@@ -93,6 +96,14 @@ async def test_each_unreachable_node_has_its_own_cause(either_client):
     assert "connection refused" in answers.errors["closed"].message
     assert "connection refused" in answers.errors["behind"].message
     assert all(error.fix for error in answers.errors.values())
+
+
+async def test_a_failing_way_to_a_node_is_named(either_client):
+    sshd = either_client.serve(extra=["AllowTcpForwarding no"])
+    either_client.configure(sshd, "Host proxied\n  ProxyCommand sh -c 'echo token expired >&2'")
+    errors = (await either_client.connect("proxied", Node("behind", address="127.0.0.1", jump="n1"))).errors
+    assert errors["proxied"].message == "its ProxyCommand failed: token expired"
+    assert "AllowTcpForwarding" in errors["behind"].fix
 
 
 async def test_a_node_that_sends_garbage_loses_only_its_own_connection(either_client):

@@ -96,7 +96,7 @@ class Channel:
         if self._answered:
             self.close(reason or "the connection was lost")
             return
-        said = one_line((self._complaints.strip() or self._chatter.strip()).rpartition(b"\n")[2])
+        said = one_line(b" ".join((self._complaints.strip() or self._chatter.strip()).splitlines()[-3:]))
         fix = "A node needs Python 3.7 or later as python3; name another with `python:` in the inventory."
         if self._node.exec_prefix:
             fix = f"Check that `exec_prefix` works on the node and passes its input on (docker exec -i). {fix}"
@@ -133,6 +133,6 @@ class Channel:
         elif self._silent_ticks >= _BOOT_TICKS:
             self.close("the login never reached our agent", "Look for a login script that waits or starts a shell.")
         elif not self._ready.is_set():
-            self._pipe.write(b"\n")  # for a login script that reads a line
+            self._pipe.write(b"\n" * 100)  # for a login script that reads its input
         elif self._answered and self._silent_ticks == _PING_AFTER_TICKS:
             self._send(_PING)

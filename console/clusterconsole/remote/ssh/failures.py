@@ -67,6 +67,10 @@ def dropped(target: Target) -> Dropped:
     )
 
 
+def proxy_failed(said: str | bytes) -> UnreachableError:
+    return UnreachableError(f"its ProxyCommand failed: {one_line(said)}", "Check the ProxyCommand in the ssh config.")
+
+
 def denied(target: Target, detail: str, fix: str | None = None) -> LoginError:
     return LoginError(
         f"login as {target.user} was refused: {one_line(detail)}",

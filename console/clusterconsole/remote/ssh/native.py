@@ -159,8 +159,7 @@ def _explain(target: Target, wire: Wire, error: asyncssh.Error | OSError) -> Unr
     if isinstance(error, OSError):
         return failures.from_os_error(target, error)
     if target.word("proxycommand") and wire.proxy_errors and not wire.answered:
-        message = f"its ProxyCommand failed: {one_line(wire.proxy_errors)}"
-        return UnreachableError(message, "Check the ProxyCommand in the ssh config.")
+        return failures.proxy_failed(wire.proxy_errors)
     if isinstance(error, asyncssh.ConnectionLost):
         return failures.dropped(target)
     if "too many authentication failures" in error.reason.lower():

@@ -192,8 +192,10 @@ class SystemSsh:
             return failures.timed_out(target, answered=False)
         if f"Could not resolve hostname {target.host}:" in said:
             return failures.unknown_name(target)
-        if found := re.search(r"(?:ssh: connect to host .* port \d+|open failed: connect failed): (.*)", said):
+        if found := re.search(r"(?:ssh: connect to host .* port \d+|open failed(?:: connect failed)?): (.*)", said):
             return failures.cannot_connect(target, found[1])
+        if target.word("proxycommand") and (complaint := said.rpartition("kex_exchange_identification")[0].strip()):
+            return failures.proxy_failed(complaint)
         if re.search(r"Connection (closed|reset) by", said):
             return failures.dropped(target)
         return failures.cannot_connect(target, one_line(said[-300:]) or "ssh gave no reason")
