@@ -7,7 +7,9 @@ import re
 import time
 
 from .processes import read_proc
-from .session import Json, Session, operation
+from .session import Session, operation
+
+_MOST_XID_LINES = 200
 
 
 def recent_log(seconds: float) -> list[str] | None:
@@ -37,8 +39,9 @@ def recent_log(seconds: float) -> list[str] | None:
 
 
 @operation
-def driver_errors(session: Session, seconds: float) -> Json:
-    return [line for line in recent_log(seconds) or [] if "NVRM: Xid" in line]
+def xid_lines(session: Session, seconds: float) -> list[str] | None:
+    log = recent_log(seconds)
+    return log and [line for line in log if "NVRM: Xid" in line][-_MOST_XID_LINES:]
 
 
 def oom_kill_count() -> int:

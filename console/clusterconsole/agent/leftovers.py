@@ -77,7 +77,7 @@ def _under_supervisor(table: dict[int, Process], pid: int) -> bool:
     return False
 
 
-def describe(card_pids: list[int]) -> list[dict[str, Any]]:
+def describe(session: Session, card_pids: list[int]) -> list[dict[str, Any]]:
     table = processes.table()
     holders = {pid for pid in card_pids if pid in table and is_verified_holder(pid)}
     kinds = _classify(table, holders)
@@ -90,6 +90,7 @@ def describe(card_pids: list[int]) -> list[dict[str, Any]]:
             "life": processes.life(),
             "kind": kind,
             "run": run,
+            "run_is_here": (tag_of(pid) or "").startswith(session.runs_folder + "/"),
             "owner": processes.user_name(pid),
             "age_s": uptime - table[pid].start / processes.TICKS_PER_SECOND,
             "state": table[pid].state,
@@ -104,7 +105,7 @@ def describe(card_pids: list[int]) -> list[dict[str, Any]]:
 
 @operation
 def find(session: Session, card_pids: list[int]) -> Json:
-    return describe(card_pids)
+    return describe(session, card_pids)
 
 
 @operation
@@ -112,7 +113,7 @@ def kill(session: Session, life: str, targets: list[list[Any]], card_pids: list[
     """End each [pid, start, kind] that still is what the user was shown. Returns the pids that remain."""
     if life != processes.life():
         raise RefusedError("the node has restarted since its processes were listed")
-    now = {(found["pid"], found.get("start"), found["kind"]): found for found in describe(card_pids)}
+    now = {(found["pid"], found.get("start"), found["kind"]): found for found in describe(session, card_pids)}
     chosen = [now[key] for key in map(tuple, targets) if key in now and key[2] in ("stale", "untagged")]
     identities = [[found["pid"], found["start"]] for found in chosen]
     stale = [Attempt(tag) for tag in {tag_of(found["pid"]) for found in chosen if found["kind"] == "stale"} if tag]

@@ -60,7 +60,7 @@ def clean(target: Target, yes: bool, untagged: bool, grace: float, as_json: bool
 
 
 def _summary(node: str, process: Leftover, found: Survey, clearance: Clearance | None) -> dict[str, Any]:
-    details = {key: value for key, value in msgspec.structs.asdict(process).items() if key not in ("start", "life")}
+    details = {key: value for key, value in msgspec.structs.asdict(process).items() if key not in ("start", "life", "run_is_here")}
     killed = clearance is not None and process.pid in clearance.killed
     return {"node": node, **details, "cards": found.cards_of(process.pid), "killed": killed}
 

@@ -1,5 +1,6 @@
 """The `clusterconsole` command. Each subcommand's module is imported only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -12,6 +13,7 @@ from clusterconsole.cli.output import complain
 from clusterconsole.errors import ConsoleError, UsageError
 
 _INTERRUPTED = 130
+_ALLOCATIONS_A_COLLECTION = 50_000  # at the default, collecting is a tenth of a large check
 
 # By heading: a command's name, its module, and what it does.
 _COMMANDS = {
@@ -91,6 +93,7 @@ def cli(context: click.Context, target: Target, read_only: bool) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     try:
         status = cli.main(prog_name="clusterconsole", standalone_mode=False)
         sys.stdout.flush()
@@ -107,4 +110,5 @@ def main() -> None:
         if not isinstance(error, BrokenPipeError):
             complain(ConsoleError(": ".join(map(str, filter(None, (error.filename, error.strerror or error))))))
         status = 1
+    gc.freeze()  # spares the exit a walk over every object
     sys.exit(status or 0)

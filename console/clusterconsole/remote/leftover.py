@@ -21,3 +21,4 @@ class Leftover(Struct, frozen=True):
     command: str | None = None
     ports: tuple[int, ...] = ()
     holds_card: bool = False
+    run_is_here: bool = False  # as against under another name for the same machine

@@ -39,7 +39,25 @@ async def survey(cluster: Cluster, names: Sequence[str] | None = None) -> Answer
         reading = await read_cards(agent)
         return Survey(await agent.ask("leftovers.find", list[Leftover], card_pids=reading.pids), reading)
 
-    return await cluster.each(look, names)
+    answers = await cluster.each(look, names)
+    return Answers(_once_each(answers.values), answers.errors)
+
+
+def _once_each(surveys: dict[str, Survey]) -> dict[str, Survey]:
+    """Two names for one machine see the same processes. Each is listed under the name that its run used."""
+    places: dict[tuple[object, ...], str] = {}
+    for name, found in surveys.items():
+        for process in found.leftovers:
+            if process.run_is_here or _identity(name, process) not in places:
+                places[_identity(name, process)] = name
+    return {
+        name: Survey([each for each in found.leftovers if places[_identity(name, each)] == name], found.reading)
+        for name, found in surveys.items()
+    }
+
+
+def _identity(node: str, process: Leftover) -> tuple[object, ...]:
+    return process.life or node, process.pid, process.start
 
 
 async def clear(

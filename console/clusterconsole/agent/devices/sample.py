@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import time
 
 from .. import claims, kernel
@@ -10,12 +11,13 @@ from ..session import Json, Session, operation
 from . import nvidia, slots, tools
 
 _XID_WINDOW_S = 24 * 3600
-_XID_LINES = 200
 
 
 @functools.lru_cache(maxsize=None)
 def _vendors() -> list[str]:
     """Whose software is installed. rocm-smi comes last, since it may be there for a processor's own graphics."""
+    if os.environ.get("CLUSTERCONSOLE_CPU_ONLY"):
+        return ["cpu"]
     found = {"ascend": tools.find("npu-smi"), "nvidia": nvidia.has_library(), "amd": tools.find("rocm-smi")}
     return [vendor for vendor in found if found[vendor]] or ["cpu"]
 
@@ -35,6 +37,5 @@ def snapshot(session: Session, kind: str | None, health: bool, wait_s: float, re
         facts["cpu"] = slots.read(session, set(facts["runs"].values()))
     elif kind == "nvidia" and nvidia.has_bindings():
         facts["nvidia"] = nvidia.read(health, time.monotonic() + wait_s, reuse_s)
-        log = kernel.recent_log(_XID_WINDOW_S) if health else None
-        facts["xid_lines"] = log and [line for line in log if "NVRM: Xid" in line][-_XID_LINES:]
+        facts["xid_lines"] = kernel.xid_lines(session, _XID_WINDOW_S) if health else None
     return facts

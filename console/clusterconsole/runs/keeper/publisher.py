@@ -25,6 +25,8 @@ class Publisher:
             while True:
                 self._keeping.note_stop(self._keeping.run.stop_request())
                 self.publish()
+                if not self._keeping.run.folder.exists():
+                    raise Resignation
                 nodes = self._open_nodes()
                 if nodes and all(isinstance(node.error, LoginError) for node in nodes):
                     raise Resignation  # the next command brings its own agent, or asks for the password

@@ -61,7 +61,8 @@ async def _fault_of(agent: Agent, seat: Seat, seconds: float) -> str | None:
     reading = await read_cards(agent, health=True, wait_s=_CARDS_TO_ANSWER_S)
     if reading.stale:
         return None
-    for event in xid.parse(await agent.ask("kernel.driver_errors", list[str], seconds=seconds), reading.cards):
+    lines = await agent.ask("kernel.xid_lines", list[str], seconds=seconds) if reading.xids else []
+    for event in xid.parse(lines, reading.cards):
         if event.hardware and event.card in (None, *seat.cards):
             return event.line
     for card in reading.cards:

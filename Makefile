@@ -1,0 +1,39 @@
+# Each target makes its own virtual environment, from the versions in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint bench screenshot pins
+
+demo: $(VENV)/has-train
+	$(BIN)/clusterconsole demo
+
+test: $(VENV)/has-dev
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-dev
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+screenshot: $(VENV)/has-dev
+	$(BIN)/python scripts/screenshot.py
+
+pins: $(VENV)/has-dev
+	$(BIN)/python scripts/pins.py > constraints.txt
+
+# torch comes first, since DeepSpeed's build looks for it.
+$(VENV)/has-train: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) torch==2.13.0
+	$(PIP) --editable '.[train]'
+	touch $@
+
+$(VENV)/has-dev: $(VENV)/has-train
+	$(PIP) --editable '.[train,dev]'
+	touch $@

@@ -1,0 +1,12 @@
+name: demo
+launcher: deepspeed
+workdir: ~/demo
+sync: .
+env:
+  STEPS: 300
+  OMP_NUM_THREADS: 1
+command: train.py --steps $STEPS --text sums.txt
+needs:
+  paths: [sums.txt]
+timeout: 15m
+stop_grace: 2s

@@ -1,0 +1,70 @@
+"""A tiny character-level language model, trained with DeepSpeed ZeRO. It knows nothing of the console."""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import torch
+
+CONTEXT, WIDTH, BATCH, REPORT_EVERY = 48, 64, 16, 5
+
+
+def build_model() -> Any:
+    layer = torch.nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0.0, batch_first=True, norm_first=True)
+    model = torch.nn.ModuleDict(
+        {
+            "letters": torch.nn.Embedding(128, WIDTH),
+            "places": torch.nn.Embedding(CONTEXT, WIDTH),
+            "blocks": torch.nn.TransformerEncoder(layer, 2, torch.nn.LayerNorm(WIDTH), enable_nested_tensor=False),
+            "head": torch.nn.Linear(WIDTH, 128),
+        }
+    )
+
+    def loss_of(rows: Any) -> Any:
+        mask = torch.nn.Transformer.generate_square_subsequent_mask(CONTEXT, device=rows.device)
+        hidden = model.blocks(model.letters(rows[:, :-1]) + model.places.weight, mask, is_causal=True)
+        return torch.nn.functional.cross_entropy(model.head(hidden).flatten(0, 1), rows[:, 1:].flatten())
+
+    model.forward = loss_of
+    return model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--text", type=Path, required=True)
+    parser.add_argument("--local_rank", type=int)
+    options = parser.parse_args()
+
+    # On a CPU it would otherwise spend minutes compiling a library that two ranks do not need.
+    getattr(deepspeed.ops, "__compatible_ops__", {})["deepspeed_shm_comm"] = False
+    torch.manual_seed(0)
+    model = build_model()
+    config = {
+        "train_micro_batch_size_per_gpu": BATCH,
+        "optimizer": {"type": "AdamW", "params": {"lr": 2e-3, "torch_adam": True}},
+        "zero_optimization": {"stage": 2, "reduce_bucket_size": 500_000, "allgather_bucket_size": 500_000},
+        "steps_per_print": 10**9,
+    }
+    engine, *_ = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)
+    torch.manual_seed(engine.global_rank)
+    print(f"rank {engine.global_rank} of {engine.world_size} trains on {engine.device} with ZeRO stage 2")
+
+    windows = torch.tensor(list(options.text.read_bytes())).unfold(0, CONTEXT + 1, 1)
+    reported_at = time.perf_counter()
+    for step in range(1, options.steps + 1):
+        loss = engine(windows[torch.randint(len(windows), (BATCH,))].to(engine.device))
+        engine.backward(loss)
+        engine.step()
+        if step % REPORT_EVERY == 0:
+            rate = REPORT_EVERY / (time.perf_counter() - reported_at)
+            reported_at = time.perf_counter()
+            tokens = rate * BATCH * CONTEXT
+            print(f"step: {step}/{options.steps}  loss: {loss.item():.4f}  it/s: {rate:.1f}  tokens/s: {tokens:.0f}")
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
