@@ -3,7 +3,7 @@
 import functools
 import os
 
-from clusterconsole.remote.pipe import Receiver
+from clusterconsole.remote.pipe import Batch, Receiver
 from clusterconsole.remote.ssh.config import matches
 from clusterconsole.remote.ssh.library import asyncssh
 from clusterconsole.remote.ssh.target import Target
@@ -15,6 +15,7 @@ class SessionPipe(asyncssh.SSHClientSession[bytes]):
     def __init__(self, connection: asyncssh.SSHClientConnection, receiver: Receiver) -> None:
         self._connection = connection
         self._receiver = receiver
+        self._batch = Batch(self._send)
         self._started = False
         self._closed_by_us = False
 
@@ -30,6 +31,9 @@ class SessionPipe(asyncssh.SSHClientSession[bytes]):
         )
 
     def write(self, data: bytes) -> None:
+        self._batch.write(data)
+
+    def _send(self, data: bytes) -> None:
         if not self._channel.is_closing():
             self._channel.write(data)
 

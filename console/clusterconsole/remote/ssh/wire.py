@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from clusterconsole.remote.pipe import Batch
 from clusterconsole.remote.ssh.library import asyncssh
 from clusterconsole.remote.ssh.pacing import Attempt, Steps, detached
 from clusterconsole.remote.ssh.process import Processes, ProcessPipe
@@ -67,7 +68,7 @@ class Wire(asyncio.Protocol, asyncssh.SSHTCPSession[bytes]):
         if self._cut:
             transport.abort()
         else:
-            self._connection.connection_made(transport)
+            self._connection.connection_made(_Batched(transport))
 
     def data_received(self, data: bytes, datatype: int | None = None) -> None:
         if self.logging_in or self._queued:
@@ -92,6 +93,20 @@ class Wire(asyncio.Protocol, asyncssh.SSHTCPSession[bytes]):
 
         self._queued += 1
         self._steps.add(step)
+
+
+class _Batched:
+    """The part of a transport that asyncssh uses. It writes at least twice for each message."""
+
+    def __init__(self, transport: Any) -> None:
+        self._transport = transport
+        self.write = Batch(self._send).write
+        self.abort = transport.abort
+        self.get_extra_info = transport.get_extra_info
+
+    def _send(self, data: bytes) -> None:
+        with suppress(BrokenPipeError):  # a jump host's channel that has closed; we hear of that anyway
+            self._transport.write(data)
 
 
 class _Proxy:
