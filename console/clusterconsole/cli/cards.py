@@ -9,10 +9,10 @@ from clusterconsole.cards.card import Card, Reading
 from clusterconsole.cards.reading import read_cards
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, target_options
-from clusterconsole.cli.output import figure, show, show_json, show_table, tinted
-from clusterconsole.cli.wording import by_message
+from clusterconsole.cli.output import show, show_json, show_table, tinted
 from clusterconsole.runs.console import Console
-from clusterconsole.text import duration
+from clusterconsole.runs.wording import by_message
+from clusterconsole.text import duration, figure
 
 _HEADINGS = ("NODE", "CARD", "NAME", "HEALTH", "UTIL", "MEMORY MIB", "TEMP", "POWER", "HELD BY")
 

@@ -1,7 +1,6 @@
 """`check`"""
 
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from clusterconsole.errors import UsageError
 from clusterconsole.runs.console import Console
 from clusterconsole.runs.preflight.preflight import Report
 from clusterconsole.runs.preparing import Listener
+from clusterconsole.runs.wording import tally
 from clusterconsole.spec.job_file import load_job, parse_overrides
 from clusterconsole.text import plural
 
@@ -70,10 +70,3 @@ def checking() -> Iterator[Listener]:
 
 def report_summary(report: Report) -> dict[str, Any]:
     return {"ok": report.ok, "findings": msgspec.to_builtins(report.findings)}
-
-
-def tally(report: Report) -> str:
-    counts = Counter(finding.status for finding in report.findings)
-    nodes = plural(len({finding.node for finding in report.findings} - {None}), "node")
-    troubles = "".join(f", {counts[status]} {status}" for status in ("fail", "unknown", "warn") if counts[status])
-    return f"{'ready' if report.ok else 'not ready'}: {nodes}, {counts['pass']} pass{troubles}"

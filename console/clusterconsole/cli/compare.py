@@ -5,13 +5,10 @@ import msgspec
 
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, runs_argument, target_options
-from clusterconsole.cli.output import figure, show_json, show_table
+from clusterconsole.cli.output import show_json, show_table
 from clusterconsole.cli.sheets import show_csv, show_markdown
-from clusterconsole.runs.comparison import Row, compare
+from clusterconsole.runs.comparison import HEADINGS, Row, cells, compare
 from clusterconsole.runs.console import Console
-from clusterconsole.text import duration
-
-_HEADINGS = ("name", "state", "it/s", "tokens/s", "MFU", "peak MiB", "loss", "took", "cause")
 
 
 @click.command("compare")
@@ -35,16 +32,10 @@ def compare_command(
     elif as_csv:
         show_csv(Row.__struct_fields__, map(msgspec.structs.astuple, rows))
     elif as_markdown:
-        show_markdown(_HEADINGS, map(_cells, rows))
+        show_markdown(HEADINGS, map(cells, rows))
     else:
         show_comparison(rows)
 
 
 def show_comparison(rows: list[Row]) -> None:
-    show_table([heading.upper() for heading in _HEADINGS], map(_cells, rows))
-
-
-def _cells(row: Row) -> list[str]:
-    rates = [figure(row.it_per_s), figure(row.tokens_per_s), figure(row.mfu_percent, "%")]
-    took = "-" if row.seconds is None else duration(row.seconds)
-    return [row.name, row.state, *rates, figure(row.peak_memory_mib), figure(row.loss), took, row.cause or ""]
+    show_table([heading.upper() for heading in HEADINGS], map(cells, rows))

@@ -5,10 +5,10 @@ import click
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, target_options
 from clusterconsole.cli.output import show, show_json, warn
-from clusterconsole.cli.wording import by_message
 from clusterconsole.remote.cluster import Answers
 from clusterconsole.runs.execution import Executed, execute
 from clusterconsole.runs.reading import as_lines
+from clusterconsole.runs.wording import by_message, ending
 from clusterconsole.spec.quantities import seconds
 from clusterconsole.text import size
 
@@ -48,8 +48,7 @@ def _summary(name: str, answers: Answers[Executed]) -> dict[str, object]:
 
 
 def _show(nodes: str, executed: Executed) -> None:
-    ending = {0: "", None: " (timed out)"}.get(executed.code, f" (exit {executed.code})")
-    show(f"== {nodes}{ending}")
+    show(f"== {nodes}{ending(executed)}")
     if executed.output:
         show(as_lines(executed.output).removesuffix(b"\n").decode(errors="replace"))
     if executed.dropped:

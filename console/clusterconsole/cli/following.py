@@ -5,11 +5,11 @@ import sys
 
 from clusterconsole.cli.output import say, warn
 from clusterconsole.cli.printer import LogPrinter
-from clusterconsole.cli.wording import by_message
 from clusterconsole.runs.console import Console
 from clusterconsole.runs.reading import Part
 from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import RunState
+from clusterconsole.runs.wording import by_message
 
 _LOOK_EVERY_S = 0.05
 

@@ -1,7 +1,6 @@
 """`runs`"""
 
 import asyncio
-import time
 
 import click
 
@@ -12,10 +11,7 @@ from clusterconsole.runs.console import Console
 from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import RunState
 from clusterconsole.runs.summaries import run_summary
-from clusterconsole.spec.ranges import fold
-from clusterconsole.text import duration, one_line
-
-_HEADINGS = ("ID", "JOB", "STATE", "STARTED", "TOOK", "NODES", "BY", "NOTE")
+from clusterconsole.runs.wording import RUN_HEADINGS, run_cells
 
 
 @click.command()
@@ -38,22 +34,6 @@ def runs(target: Target, limit: int | None, local: bool, as_json: bool) -> None:
     if as_json:
         show_json({"runs": [run_summary(run.plan, state) for run, state in found]})
     elif found:
-        show_table(_HEADINGS, (_row(run, state) for run, state in found))
+        show_table(RUN_HEADINGS, (run_cells(run.plan, state) for run, state in found))
     else:
         say("there are no runs yet; start one with: clusterconsole run JOB")
-
-
-def _row(run: Run, state: RunState) -> list[str]:
-    plan, verdict = run.plan, state.verdict
-    silent = f"{fold(state.unreachable)} unreachable" if state.unreachable else ""
-    cause = " on ".join(filter(None, (verdict.cause, verdict.where))) if verdict else ""
-    return [
-        plan.id,
-        plan.job.name,
-        state.state,
-        time.strftime("%m-%d %H:%M", time.localtime(plan.created_at)),
-        duration((state.ended_at or time.time()) - plan.created_at),
-        one_line(fold(state.latest.nodes), 40) if state.latest else "-",
-        plan.launched_by,
-        one_line(cause or silent or state.activity or "", 60),
-    ]

@@ -8,7 +8,7 @@ import msgspec
 
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, attempt_option, json_option, step_option, target_options
-from clusterconsole.cli.output import figure, say, show, show_json, show_table
+from clusterconsole.cli.output import say, show, show_json, show_table
 from clusterconsole.cli.progress import Progress
 from clusterconsole.cli.sheets import show_csv
 from clusterconsole.cli.subjects import chosen_attempt, is_file
@@ -19,7 +19,7 @@ from clusterconsole.runs.explaining import Metrics, metrics_of_attempt, metrics_
 from clusterconsole.runs.store.figures import to_figures
 from clusterconsole.runs.store.run import CardSample, Run
 from clusterconsole.runs.store.state import Attempt
-from clusterconsole.text import duration, plural
+from clusterconsole.text import duration, figure, plural
 
 _POINTS = 20_000
 

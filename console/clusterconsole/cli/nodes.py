@@ -3,8 +3,9 @@
 import click
 
 from clusterconsole.cli.options import Target, json_option, target_options
-from clusterconsole.cli.output import figure, say, show_json, show_table
+from clusterconsole.cli.output import say, show_json, show_table
 from clusterconsole.spec.inventory import load_inventory
+from clusterconsole.text import figure
 
 _KEYS = ("name", "slots", "groups", "address", "port", "user", "jump", "train_address", "nic")
 

@@ -66,14 +66,6 @@ def show_json(value: Any) -> None:
     sys.stdout.write(json.dumps(value, indent=2 if sys.stdout.isatty() else None, allow_nan=False) + "\n")
 
 
-def figure(value: float | str | None, unit: str = "") -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, str):
-        return value
-    return (f"{value:,.0f}" if abs(value) >= 1000 or isinstance(value, int) else f"{value:.4g}") + unit
-
-
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = [headings, *([printable(cell).replace("\n", " ") for cell in row] for row in rows)]
     widths = [max(_width(row[column]) for row in table) for column in range(len(headings))]

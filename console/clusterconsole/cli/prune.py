@@ -7,10 +7,10 @@ import click
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, runs_argument, target_options
 from clusterconsole.cli.output import say, show, show_json, warn
-from clusterconsole.cli.wording import by_message
 from clusterconsole.errors import UsageError
 from clusterconsole.runs.console import Console
 from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.wording import by_message
 from clusterconsole.spec.quantities import seconds
 from clusterconsole.text import plural
 

@@ -1,6 +1,5 @@
 """`run`"""
 
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,14 +8,14 @@ from pathlib import Path
 import click
 import msgspec
 
-from clusterconsole.cli.check import checking, report_summary, tally
+from clusterconsole.cli.check import checking, report_summary
 from clusterconsole.cli.compare import show_comparison
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.following import News, follow
 from clusterconsole.cli.options import FILE, Target, env_option, json_option, only_option, target_options
 from clusterconsole.cli.output import say, show, show_json, tinted
 from clusterconsole.cli.printer import LogPrinter
-from clusterconsole.cli.wording import figures_line, finding_lines, verdict_lines
+from clusterconsole.cli.wording import finding_lines, verdict_lines
 from clusterconsole.runs.comparison import compare
 from clusterconsole.runs.console import Console
 from clusterconsole.runs.dry_run import DryRun, dry_run
@@ -26,6 +25,7 @@ from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import RunState
 from clusterconsole.runs.summaries import refusal_summary, run_summary
 from clusterconsole.runs.verdicts.refusals import check_verdict
+from clusterconsole.runs.wording import figures_line, launch_script, tally
 from clusterconsole.spec.job import Job
 from clusterconsole.spec.job_file import load_job, parse_overrides
 
@@ -132,9 +132,6 @@ def _show_dry_run(planned: DryRun, as_json: bool) -> None:
         return
     for each in planned.launches:
         show(f"== {each.step} on {each.node}")
-        lines = [f"{name}={shlex.quote(value)}" for name, value in each.env.items()]
-        lines += [f"{name}=(secret)" for name in each.secrets]
-        lines += [f"cd {shlex.quote(each.workdir)}"] if each.workdir else []
-        show("\n".join([*lines, *each.setup.splitlines(), shlex.join(each.argv)]))
+        show("\n".join(launch_script(each)))
     if planned.unresolved:
         say(f"filled in on the nodes: {', '.join('$' + name for name in planned.unresolved)}")

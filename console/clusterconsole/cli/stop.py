@@ -5,11 +5,11 @@ import click
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, run_argument, target_options
 from clusterconsole.cli.output import say, show, show_json, warn
-from clusterconsole.cli.wording import by_message
 from clusterconsole.errors import UsageError
 from clusterconsole.runs.console import Console
 from clusterconsole.runs.store.plan import this_user
 from clusterconsole.runs.summaries import run_summary
+from clusterconsole.runs.wording import stop_warnings
 
 
 @click.command()
@@ -32,10 +32,8 @@ def stop(target: Target, reference: str | None, force: bool, as_json: bool) -> i
         if not was_over:
             say(f"* stopping run {run.id} ({plan.job.name})")
         stopped = await console.stop(run, force=force)
-        for name, pids in stopped.left.items():
-            warn(f"{name}: pid {', '.join(map(str, pids))} is still there")
-        for nodes, why in by_message(stopped.unconfirmed):
-            warn(f"{nodes}: not confirmed: {why}. The request is passed on when it answers.")
+        for warning in stop_warnings(stopped):
+            warn(warning)
         if as_json:
             show_json(run_summary(plan, stopped.state))
         elif stopped.state.is_over:

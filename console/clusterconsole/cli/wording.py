@@ -1,23 +1,12 @@
-"""How findings, verdicts and runs read in plain text."""
+"""How findings and verdicts read in plain text."""
 
-from collections.abc import Iterable, Mapping
-from typing import TextIO, TypeVar
+from collections.abc import Iterable
+from typing import TextIO
 
 from clusterconsole.checks.finding import Finding, fold
-from clusterconsole.cli.output import figure, tinted
-from clusterconsole.runs.store.figures import Figures
+from clusterconsole.cli.output import tinted
 from clusterconsole.runs.verdicts.verdict import Verdict
 from clusterconsole.spec import ranges
-
-Message = TypeVar("Message")
-
-
-def by_message(messages: Mapping[str, Message]) -> list[tuple[str, Message]]:
-    """Each distinct message once, with its nodes folded into ranges."""
-    nodes: dict[Message, list[str]] = {}
-    for name, message in messages.items():
-        nodes.setdefault(message, []).append(name)
-    return [(ranges.fold(names), message) for message, names in nodes.items()]
 
 
 def finding_lines(findings: Iterable[Finding], stream: TextIO) -> list[str]:
@@ -32,10 +21,3 @@ def finding_lines(findings: Iterable[Finding], stream: TextIO) -> list[str]:
 
 def verdict_lines(verdict: Verdict) -> list[str]:
     return [f"why: {verdict.headline}", f"  evidence: {verdict.evidence}", f"  fix: {verdict.fix}"]
-
-
-def figures_line(figures: Figures) -> str:
-    rest = {key: value for key, value in figures.items() if key not in ("step", "total_steps", "lap", "time")}
-    total = f"/{figure(figures['total_steps'])}" if "total_steps" in figures else ""
-    step = [f"step {figure(figures['step'])}{total}"] if "step" in figures else []
-    return ", ".join([*step, *(f"{key} {figure(value)}" for key, value in rest.items())])

@@ -7,6 +7,9 @@ from msgspec import Struct
 from clusterconsole.logs.series import steady
 from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import Phase, RunState, StepState
+from clusterconsole.text import duration, figure
+
+HEADINGS = ("name", "state", "it/s", "tokens/s", "MFU", "peak MiB", "loss", "took", "cause")
 
 
 class Row(Struct, frozen=True):
@@ -34,6 +37,12 @@ def compare(runs: Sequence[tuple[Run, RunState]]) -> list[Row]:
             name = step.name if len(runs) == 1 else title if len(state.steps) == 1 else f"{title}/{step.name}"
             rows.append(_row(name, run, step))
     return rows
+
+
+def cells(row: Row) -> list[str]:
+    rates = [figure(row.it_per_s), figure(row.tokens_per_s), figure(row.mfu_percent, "%")]
+    took = "-" if row.seconds is None else duration(row.seconds)
+    return [row.name, row.state, *rates, figure(row.peak_memory_mib), figure(row.loss), took, row.cause or ""]
 
 
 def _row(name: str, run: Run, step: StepState) -> Row:

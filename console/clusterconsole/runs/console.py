@@ -146,16 +146,16 @@ class Console:
         request = stopping.request_stop(run, force=force)
         self._reviver.hurry(run)
         (left, unconfirmed), _ = await asyncio.gather(
-            stopping.stop_on_nodes(self._cluster_of(run), run, request), self.revive(run)
+            stopping.stop_on_nodes(self.cluster_of(run), run, request), self.revive(run)
         )
         state = await self.wait(run, lambda state: state.is_over, 2 * _ANSWER_S if unconfirmed else 120)
         return stopping.Stopped(state, left, unconfirmed)
 
     async def delete(self, run: Run, *, force: bool = False) -> dict[str, NodeError]:
         """Delete a run that is over. Returns the nodes where that failed; the run is then kept here."""
-        return await stopping.delete(self._cluster_of(run), self.history, run, force=force)
+        return await stopping.delete(self.cluster_of(run), self.history, run, force=force)
 
-    def _cluster_of(self, run: Run) -> Cluster:
+    def cluster_of(self, run: Run) -> Cluster:
         """A run remembers how to reach its nodes, whatever inventory is in use now."""
         plan, ours = run.plan, self.cluster
         ssh_config = Path(plan.ssh_config) if plan.ssh_config else None
@@ -167,7 +167,7 @@ class Console:
 
     async def _log_in(self, run: Run) -> None:
         """Have the passwords asked for here, where there is somebody to ask."""
-        await self._cluster_of(run).each(lambda agent: agent.connect(), [node.name for node in run.plan.nodes])
+        await self.cluster_of(run).each(lambda agent: agent.connect(), [node.name for node in run.plan.nodes])
 
     def _forget_failures(self) -> None:
         for agent in self.cluster.agents.values():

@@ -1,0 +1,145 @@
+"""What the CLI and the TUI both say of checks, leftovers and runs, as plain text."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import TypeVar
+
+from clusterconsole.remote.leftover import Leftover
+from clusterconsole.runs.cleanup import Clearance
+from clusterconsole.runs.dry_run import DryLaunch
+from clusterconsole.runs.execution import Executed
+from clusterconsole.runs.preflight.preflight import Report
+from clusterconsole.runs.stopping import Stopped
+from clusterconsole.runs.store.figures import Figures
+from clusterconsole.runs.store.plan import Plan
+from clusterconsole.runs.store.state import RunState
+from clusterconsole.spec.ranges import fold
+from clusterconsole.text import duration, figure, one_line, plural
+
+Message = TypeVar("Message")
+
+RUN_HEADINGS = ("ID", "JOB", "STATE", "STARTED", "TOOK", "NODES", "BY", "NOTE")
+ATTEMPT_HEADINGS = ("STEP", "ATTEMPT", "STATE", "CAUSE")
+LEFTOVER_HEADINGS = ("NODE", "PID", "KIND", "OWNER", "AGE", "CARDS", "PORTS", "RUN")
+_NOTABLE_AGE_S = 5.0
+
+
+def by_message(messages: Mapping[str, Message]) -> list[tuple[str, Message]]:
+    """Each distinct message once, with its nodes folded into ranges."""
+    nodes: dict[Message, list[str]] = {}
+    for name, message in messages.items():
+        nodes.setdefault(message, []).append(name)
+    return [(fold(names), message) for message, names in nodes.items()]
+
+
+def tally(report: Report) -> str:
+    counts = Counter(finding.status for finding in report.findings)
+    nodes = plural(len({finding.node for finding in report.findings} - {None}), "node")
+    troubles = "".join(f", {counts[status]} {status}" for status in ("fail", "unknown", "warn") if counts[status])
+    return f"{'ready' if report.ok else 'not ready'}: {nodes}, {counts['pass']} pass{troubles}"
+
+
+def figures_line(figures: Figures) -> str:
+    rest = {key: value for key, value in figures.items() if key not in ("step", "total_steps", "lap", "time")}
+    total = f"/{figure(figures['total_steps'])}" if "total_steps" in figures else ""
+    step = [f"step {figure(figures['step'])}{total}"] if "step" in figures else []
+    return ", ".join([*step, *(f"{key} {figure(value)}" for key, value in rest.items())])
+
+
+def time_taken(plan: Plan, state: RunState) -> str:
+    return duration((state.ended_at or time.time()) - plan.created_at)
+
+
+def origin(plan: Plan) -> str:
+    return f"launched {time.strftime('%Y-%m-%d %H:%M', time.localtime(plan.created_at))} by {plan.launched_by}"
+
+
+def run_cells(plan: Plan, state: RunState) -> list[str]:
+    silent = f"{fold(state.unreachable)} unreachable" if state.unreachable else ""
+    cause = " on ".join(filter(None, (state.verdict.cause, state.verdict.where))) if state.verdict else ""
+    return [
+        plan.id,
+        plan.job.name,
+        state.state,
+        time.strftime("%m-%d %H:%M", time.localtime(plan.created_at)),
+        time_taken(plan, state),
+        one_line(fold(state.latest.nodes), 40) if state.latest else "-",
+        plan.launched_by,
+        one_line(cause or silent or state.activity or "", 60),
+    ]
+
+
+def attempt_rows(state: RunState) -> list[list[str]]:
+    rows = []
+    for step in state.steps:
+        tries = [(str(each.number), each.state, each.verdict) for each in step.attempts]
+        for number, phase, verdict in tries or [("-", step.state, step.verdict)]:
+            rows.append([step.name, number, phase, verdict.headline if verdict else ""])
+    return rows
+
+
+def run_warnings(state: RunState) -> list[str]:
+    lines = [
+        *state.warnings.values(),
+        *(f"{nodes} is unreachable: {why}" for nodes, why in by_message(state.unreachable)),
+    ]
+    age_s = time.time() - (state.observed_at or time.time())
+    if state.latest and not state.latest.is_over and age_s > _NOTABLE_AGE_S:
+        lines.append(f"no node has answered for {duration(age_s)}, so all this is as it was then")
+    return lines
+
+
+def stop_warnings(stopped: Stopped) -> list[str]:
+    return [
+        *(f"{name}: pid {', '.join(map(str, pids))} is still there" for name, pids in stopped.left.items()),
+        *(
+            f"{nodes}: not confirmed: {why}. The request is passed on when it answers."
+            for nodes, why in by_message(stopped.unconfirmed)
+        ),
+    ]
+
+
+def leftover_cells(node: str, process: Leftover, cards: list[int]) -> list[str]:
+    return [
+        node,
+        str(process.pid),
+        process.kind,
+        figure(process.owner),
+        "-" if process.age_s is None else duration(process.age_s),
+        *(",".join(map(str, numbers)) or "-" for numbers in (cards, process.ports)),
+        figure(process.run),
+    ]
+
+
+def command_of(process: Leftover, limit: int = 100) -> str:
+    return one_line(process.command or "(not visible from this login)", limit)
+
+
+def clearance_line(clearance: Clearance) -> str:
+    freed = [card for card in clearance.reading.cards if card.index in clearance.freed]
+    memory = "".join(f"; card {card.index} now uses {figure(card.memory_used_mib, ' MiB')}" for card in freed)
+    return f"{plural(len(clearance.killed), 'process')} confirmed gone{memory}"
+
+
+def clearance_problems(clearances: Mapping[str, Clearance]) -> dict[str, str]:
+    problems = {}
+    for name, clearance in clearances.items():
+        if clearance.survivors:
+            pids = ", ".join(map(str, clearance.survivors))
+            problems[name] = f"pid {pids} is still there; if it is stuck in the kernel, only a reboot frees it"
+        elif clearance.still_held:
+            problems[name] = f"the memory of card {', '.join(map(str, clearance.still_held))} was not seen to be freed"
+    return problems
+
+
+def launch_script(launch: DryLaunch) -> list[str]:
+    lines = [f"{name}={shlex.quote(value)}" for name, value in launch.env.items()]
+    lines += [f"{name}=(secret)" for name in launch.secrets]
+    lines += [f"cd {shlex.quote(launch.workdir)}"] if launch.workdir else []
+    return [*lines, *launch.setup.splitlines(), shlex.join(launch.argv)]
+
+
+def ending(executed: Executed) -> str:
+    return {0: "", None: " (timed out)"}.get(executed.code, f" (exit {executed.code})")
