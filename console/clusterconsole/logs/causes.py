@@ -1,4 +1,4 @@
-"""The causes that a verdict can name. The rules that recognise them in a log are in rules.py."""
+"""The causes that a verdict can name. The rules that recognise them in a log are in rules.txt."""
 
 from msgspec import Struct
 

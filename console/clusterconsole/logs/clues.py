@@ -14,6 +14,7 @@ class Signpost(Enum):
 
     TRACEBACK = auto()
     IGNORED = auto()  # Python says that it swallowed the next exception
+    MENTIONED = auto()  # an exception inside a warning, which ends one that was to be ignored
     CHAINED = auto()  # the last exception was caught, and another raised in its place
     FINISHED = auto()
     FORCED = auto()  # the launcher itself sends SIGKILL
@@ -26,15 +27,16 @@ class Clue(Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
     raised: bool = False  # the last line of a traceback
     signpost: Signpost | None = None
+    class_like: bool = False  # begins as an exception does, with a name that does not say it is one
 
 
 _SIGNPOSTS = (
-    (Signpost.IGNORED, rb"exception ignored (?:in|on|while)|--- logging error ---|error in atexit"),
+    (Signpost.IGNORED, rb"exception ignored (?:in|on|while)|--- logging error ---|error in atexit|in _run_finalizers"),
     (Signpost.TRACEBACK, rb"traceback \(most recent call last\)"),
     (Signpost.CHAINED, rb"during handling of the above exception|the above exception was the direct cause"),
     (
         Signpost.FINISHED,
-        rb"training (?:is |has )?(?:completed?|finished|done)\b|finished training|'train_runtime'"
+        rb"training (?:is |has )?(?:completed?|finished|done)\b|finished training|'train_samples_per_second'"
         rb"|`trainer.fit` stopped|exits successfully|job '[^']{1,80}' succeeded",
     ),
     (Signpost.FORCED, rb"forcefully exiting via"),
@@ -43,43 +45,64 @@ _SIGNPOSTS = (
     (Signpost.RANK, rb"  rank +: \d"),
 )
 _SIGNPOST = re.compile(b"|".join(b"(?P<%s>%s)" % (post.name.encode(), text) for post, text in _SIGNPOSTS))
-_TELLING = (b"rror", b"xception", b"raceback", b"train", b"  : ", b"succe", b"forcefully", b"root cause", b"killed")
+_TELLING = b"rror|xception|raceback|train|  : |succe|forcefully|root cause|killed|_finalizers|timeout|notfound".split(
+    b"|"
+)
 _EXCEPTION = re.compile(
     rb"(?<![\w.'\"`=/<-])(?:[A-Za-z_]\w{0,60}\.){0,8}"
-    rb"(?:[A-Z_]\w{0,60}(?:Error|Exception)|Exception|KeyboardInterrupt|StopIteration|(?<=\.)(?:Error|Empty))"
-    rb"(?:\(\w{1,60}\))?(?::(?!:)|\s*$)"
+    rb"(?:[A-Z_]\w{0,60}(?:Error|Exception|Timeout|NotFound)"
+    rb"|Exception|KeyboardInterrupt|StopIteration|(?<=\.)(?:Error|Empty))"
+    rb"(?:\(\w{1,60}\))?(?::(?!:| *\d+\.\d+\s*$)|\s*$)"
 )
+_CLASS_LIKE = re.compile(
+    rb"(?:.{0,120}?(?:[\])|\dZ] |: ?))??(?:(?:\w{1,60}\.){1,8}[A-Z]|[A-Z][a-z]{1,30}[A-Z])\w{1,60}(?:: |$)"
+)
+_BOXED_SOURCE = re.compile(r"│ (?:❱| ) +\d+ ".encode())  # in a traceback drawn by rich
+# Output that ends with no newline, so that an error can follow it on the same line.
+_GLUED_TO = re.compile(rb"^[^\n]{0,400}?\d \[\d\d:[\d:]{2,9}[<,][^\]]{0,400}\]|warnings\.warn\(")
 _BRACKETED = re.compile(rb"\[[^\[\]]{0,200}\]|\([^()]{0,200}\)")
 _PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}|\bexcept\b|\braises?\b")
 _MILD = re.compile(
     rb"(?<!nccl )\bwarn(?:ing)?\b|[a-z]warning\b|nccl info|\[w\d{0,4} |\bw\d{4} \d\d:|\bdebug[\]:]"
     rb"|\bretrying\b|will retry|\bretry \d|fall(?:ing|s)?[ -]?back|\bskipping\b|\bignoring\b|be ignored|trying again"
-    rb"|(?:trying|using|try) (?:another|next|port)|\bif you (?:see|encounter|get|run into|hit)\b|\bto avoid\b|\bin case of\b"
+    rb"|(?:trying|using|try) (?:another|next|port)|(?:^|[:\])|z] ?)\++ \w|/\.(?:bashrc|bash_profile|profile|zshrc):"
 )
-_SHELL_KILL = re.compile(rb"(?:^|: |\| |\] ?)(?:killed|\xe5\xb7\xb2\xe6\x9d\x80\xe6\xad\xbb)\s*$")
+# What follows one of these has not happened; what comes before it has.
+_ADVICE = re.compile(
+    rb"\b(?:if (?:you|it|the|this|training)|to avoid|to prevent|in case of|(?:may|might|could|can) (?:cause|lead|run))\b"
+    rb"|\b(?:tips?|hint|note):"
+)
+_SHELL_KILL = re.compile(
+    rb"(?:^ ?|: ?|[|)\]] ?|\dz )(?:killed|\xe5\xb7\xb2\xe6\x9d\x80\xe6\xad\xbb)\s*$|line \d+: +\d+ killed"
+)
 _KILLED = Rule("host_oom", Weight.KILL, options=frozenset({"likely", "sigkill"}))
 _LEAD_LIMIT = 600
 
 
 def clue_in(line: bytes) -> Clue | None:
-    text = without_escapes(shape_of(line))
+    text = _GLUED_TO.sub(b" ", without_escapes(shape_of(line)))
     lower = text.lower()
     rules = rules_for(lower)
-    if not rules and not any(map(lower.__contains__, _TELLING)) and b"StopIteration" not in text:
+    class_like = _CLASS_LIKE.match(text) is not None
+    if not (rules or class_like or any(map(lower.__contains__, _TELLING))) or _BOXED_SOURCE.search(text):
         return None
     if len(lower) < _LEAD_LIMIT and _SHELL_KILL.search(lower):
         rules.append(_KILLED)
     exception = _EXCEPTION.search(text, 0, _LEAD_LIMIT)
     lead = text[: exception.start()] if exception else text
+    if advice := _ADVICE.search(lead.lower()):
+        exception, rules = None, [rule for rule in rules_for(lower[: advice.start()]) if rule in rules]
     mild = _MILD.search(lead.lower()) is not None
     quoted = exception is not None and _PROSE.search(_BRACKETED.sub(b"", lead)) is not None
     raised = exception is not None and not mild and not quoted
     mild = mild or (quoted and not re.search(rb"(?i)error|fatal|critical|exception|terminate", lead))
-    rules = [
-        rule for rule in rules if (not mild or "warned" in rule.options) and (raised or "raised" not in rule.options)
-    ]
+    rules = [rule for rule in rules if not mild or "warned" in rule.options]
+    class_like = class_like and not exception and not mild
     post = _SIGNPOST.search(lower)
     signpost = Signpost[post.lastgroup] if post and post.lastgroup else None
     if mild and signpost is Signpost.TRACEBACK:
         signpost = Signpost.IGNORED
-    return Clue(tuple(rules), raised, signpost) if rules or raised or signpost else None
+    elif mild and exception and not signpost:
+        signpost = Signpost.MENTIONED
+    clue = Clue(tuple(rules), raised, signpost, class_like)
+    return None if clue == Clue() else clue

@@ -18,8 +18,12 @@ _EXCEPTION = Rule("user_exception", Weight.EXCEPTION)
 _TRACEBACK = Rule("unknown", Weight.EXIT)
 _DIVERGED = Rule("nan_loss", Weight.SUSPECT)
 _FRAME = re.compile(rb'File "[^"]{1,400}", line \d')
+_TOP_FRAME = re.compile(rb"in (?:<module>|_run_module_as_main|_bootstrap|_wrap|main|wrapper)")
+_ACCOMPANIED = frozenset({"accompanied"})
 _FAILED_BY_ITSELF = re.compile(rb"(?:exitcode:|return code =|exit code) (?:[12]|-6)\b")
 _CONTEXT_LINES = 16
+_FRAME_LINES = 3  # its place, its source and the carets under that
+_MESSAGE_LINES = 2
 _EVIDENCE_LIMIT = 400
 _OUTLIVED = 2  # in Progress.score
 _LATE_OUTPUT = 400  # how far a dead rank's buffered steps may trail its error
@@ -62,6 +66,8 @@ class Diagnoser:
         self._outlived: _Finding | None = None
         self._before: list[bytes] = []
         self._pending: Signpost | None = None
+        self._last_raised: bytes | None = None
+        self._finished = False
         self._forced = False
         self._failed_by_itself = False
         self._in_summary = False
@@ -81,7 +87,7 @@ class Diagnoser:
             for at, shape in enumerate(shapes, start):
                 if shape in clues:
                     self._go_on(lines[start:at])
-                    start = at if clues[shape].signpost is None and not clues[shape].raised else at + 1
+                    start = at + 1 if clues[shape].raised else at
                     self._read(clues[shape], lines[at], lines[max(0, at - _CONTEXT_LINES) : at])
         self._go_on(lines[start:])
         self._before = lines[-_CONTEXT_LINES:]
@@ -89,8 +95,10 @@ class Diagnoser:
     def result(self) -> Diagnosis | None:
         """The diagnosis so far; None for a healthy log."""
         findings = [(finding.rule, finding.line) for finding in self._findings.values()]
-        if all(rule.weight is Weight.HINT for rule, _ in findings):
+        if not any(rule.stands_alone for rule, _ in findings):
             findings = []
+        if self._finished and all(rule is _TRACEBACK or rule.weight is Weight.FOLLOW_ON for rule, _ in findings):
+            findings = []  # ranks part untidily at the end
         late = self._outlived
         if late and self._failed_by_itself and all(rule.weight <= Weight.HINT for rule, _ in findings):
             findings.append((late.rule, late.line))
@@ -102,7 +110,9 @@ class Diagnoser:
         if not lines:
             return
         progress = self._progress
+        score = progress.score
         progress.feed(lines)
+        self._finished &= progress.score == score
         if self._outlived and progress.score - self._outlived.score > _LATE_OUTPUT:
             self._outlived = None
         over = [
@@ -118,41 +128,51 @@ class Diagnoser:
         for finding in findings:
             del self._findings[finding.rule.weight]
         strongest = max(findings, key=lambda finding: finding.rule.weight)
-        if strongest.rule.weight > Weight.HINT:
+        if strongest.rule.weight > Weight.HINT and strongest.rule.stands_alone:
             self._outlived = strongest
         self._pending, self._forced, self._failed_by_itself, self._summary = None, False, False, (None, None)
 
-    def _read(self, clue: Clue, line: bytes, before: list[bytes]) -> None:
-        line = without_escapes(line)
+    def _read(self, clue: Clue, raw: bytes, before: list[bytes]) -> None:
+        line = without_escapes(raw)
         if clue.signpost:
             self._follow(clue.signpost, line)
         if not clue.raised and before and b"    " in line and _FRAME.search(before[-1]):
             return  # a traceback is quoting source code
-        rule = self._rule_for(clue, line, before)
-        if clue.raised:
+        raised = clue.raised or (clue.class_like and self._ends_a_traceback(before))
+        # An exception's message may run on for a few lines.
+        rule = _first_match(clue, line, before, raised or self._last_raised in before[-_MESSAGE_LINES:])
+        if raised:
+            rule = rule or _EXCEPTION
             pending, self._pending = self._pending, None
-            if pending is Signpost.IGNORED:
+            since_last = before[before.index(self._last_raised) :] if self._last_raised in before else before
+            if pending is Signpost.IGNORED or _was_logged_as_warning(since_last):
+                self._findings = {
+                    weight: held for weight, held in self._findings.items() if held.rule is not _TRACEBACK
+                }
+                if pending is not Signpost.IGNORED:
+                    self._last_raised = raw
+                    self._note(replace(rule, weight=min(rule.weight, Weight.HINT), options=_ACCOMPANIED), line)
                 return
+            self._last_raised = raw
             if pending is Signpost.CHAINED and rule is _EXCEPTION:
                 self._findings.pop(Weight.EXCEPTION, None)
         if rule is None or (self._forced and "sigkill" in rule.options):
+            return
+        if "not_after_timeout" in rule.options and Weight.TIMEOUT in self._findings:
             return
         if rule.weight is Weight.EXIT and _FAILED_BY_ITSELF.search(line):
             self._failed_by_itself = True
         self._note(rule, line)
 
-    def _rule_for(self, clue: Clue, line: bytes, before: list[bytes]) -> Rule | None:
-        lower = line.lower()
-        for rule in clue.rules:
-            if rule.matches(lower):
-                context = b"\n".join([*before, line]).lower() if rule.near else b""
-                if not rule.near or any(word in context for word in rule.near):
-                    return rule
-        return _EXCEPTION if clue.raised else None
+    def _ends_a_traceback(self, before: list[bytes]) -> bool:
+        last = before[-_FRAME_LINES:]
+        return bool(self._findings) and self._last_raised not in last and any(map(_FRAME.search, last))
 
     def _note(self, rule: Rule, line: bytes) -> None:
         held = self._findings.get(rule.weight)
-        if held is None or (held.rule is _TRACEBACK and rule is not _TRACEBACK):
+        if held is None or (
+            rule is not _TRACEBACK and (held.rule is _TRACEBACK or rule.stands_alone > held.rule.stands_alone)
+        ):
             self._findings[rule.weight] = _Finding(rule, line, self._progress.score, self._progress.sound_losses)
 
     def _follow(self, signpost: Signpost, line: bytes) -> None:
@@ -161,8 +181,12 @@ class Diagnoser:
             self._pending = signpost
         elif signpost is Signpost.TRACEBACK and self._pending is not Signpost.IGNORED:
             self._note(_TRACEBACK, line)
-        elif signpost is Signpost.FINISHED and self._findings and not self._failed_by_itself:
-            self._outlive(list(self._findings.values()))
+        elif signpost is Signpost.MENTIONED and self._pending is Signpost.IGNORED:
+            self._pending = None
+        elif signpost is Signpost.FINISHED and not self._failed_by_itself:
+            self._finished = True
+            if self._findings:
+                self._outlive(list(self._findings.values()))
         elif signpost is Signpost.FORCED:
             self._forced = True
         elif signpost is Signpost.ROOT_CAUSE:
@@ -188,6 +212,22 @@ class Diagnoser:
         if blamed_rank is not None and (rank == blamed_rank or (rank is None and node in (None, blamed_node))):
             return replace(diagnosis, node=node or blamed_node, rank=blamed_rank)
         return diagnosis
+
+
+def _was_logged_as_warning(before: list[bytes]) -> bool:
+    """A fatal traceback may follow a warning too, but it starts at the top of the program."""
+    start = next((at for at in range(len(before) - 2, 0, -1) if b"Traceback (most" in before[at]), None)
+    return start is not None and b"WARNING" in before[start - 1] and not _TOP_FRAME.search(before[start + 1])
+
+
+def _first_match(clue: Clue, line: bytes, before: list[bytes], in_exception: bool) -> Rule | None:
+    lower = line.lower()
+    for rule in clue.rules:
+        if (in_exception or "raised" not in rule.options) and rule.matches(lower):
+            context = b"\n".join([*before, line]).lower() if rule.near else b""
+            if not rule.near or any(word in context for word in rule.near):
+                return rule
+    return None
 
 
 def _quote(rule: Rule, line: bytes) -> str:

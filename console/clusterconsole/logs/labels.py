@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # Of two labels for one metric on a line, the higher rank wins. A WEAK one also gives way to a better
 # label on any other line of the log.
-WEAK, PLAIN, EXACT = range(3)
+WEAK, PLAIN, GOOD, EXACT = range(4)
 
 
 class Meaning(NamedTuple):
@@ -17,7 +17,7 @@ class Meaning(NamedTuple):
 
 EVALUATION = r"(?:eval|evals|evaluate|evaluating|evaluation|val|valid|validate|validating|validation|test|dev)"
 _SECOND = r"(?:/| per )(?:s|sec|secs|second)"
-_CARD = r"(?:/| per )(?:gpu|npu|device|card|chip|rank)"
+_CARD = r"(?:/| per )(?:gpu|npu|device|card|chip|rank|p)"
 _STEP = r"(?:it|iter|iteration|step|batch|update)"
 _TOKENS = r"(?:tokens?|toks?)"
 _AVERAGE = r"(?:avg|average|mean|running|smoothed|ema|epoch)"
@@ -27,20 +27,24 @@ _AVERAGE = r"(?:avg|average|mean|running|smoothed|ema|epoch)"
 _ROWS: tuple[tuple[str, Meaning | None], ...] = (
     (rf"{EVALUATION}[ /](?:\w+[ /])?loss(?: value| epoch| step)?|loss[ /]{EVALUATION}", Meaning("eval_loss")),
     (rf"(?:{EVALUATION}[ /]|critic/(?!rewards/mean|score/mean)|best |min |max (?!steps|iters)).*", None),
-    (r"lm loss|actor/pg loss|train(?:ing)?[ /]loss(?: step)?|loss/train|loss step", Meaning("loss", EXACT)),
+    (r"(?:the|a|net|his|her|their) loss", None),  # prose, such as a model's answer
+    (
+        r"lm loss|actor/pg loss|train(?:ing)?[ /]loss(?: step)?|loss[ /]train(?:/total)?|loss step",
+        Meaning("loss", EXACT),
+    ),
     (rf"{_AVERAGE} loss|loss (?:{_AVERAGE}|value)|(?:\w+/)+\w+ loss|(?:z|aux|kl) loss", Meaning("loss", WEAK)),
     (r"total loss|^loss", Meaning("loss", EXACT)),
-    (r"loss|损失", Meaning("loss")),
+    (r"loss|crossentropyloss|损失", Meaning("loss")),
     (r"global[ /]?steps?(?:/max steps)?|num updates|optimizer step", Meaning("step", EXACT)),
     (r"(?:total|max)(?: optimization| training| train)? (?:steps|iters)|train iters", Meaning("total_steps", WEAK)),
-    (r"(?:lr|learning ?rate|学习率)(?: 0| group 0| adamw?)?", Meaning("lr")),
+    (r"(?:lr|learning ?rate|学习率)(?: 0| (?:group|pg) 0| adamw?)?", Meaning("lr")),
     (r"grad(?:ient)?s?[ /]?norm|gnorm|(?:global|total) norm|^(?:norm|gn|grad)", Meaning("grad_norm")),
     (rf"{_TOKENS}(?:{_CARD}{_SECOND}|{_SECOND}{_CARD})|tgs", Meaning("tokens_per_s", EXACT)),
     (r"perf/throughput|throughput/device/tokens per sec(?:ond)?", Meaning("tokens_per_s", EXACT)),
     (rf"{_TOKENS}{_SECOND}|tps|wps", Meaning("tokens_per_s")),
     (r"runningavgsamplespersec", Meaning("samples_per_s", WEAK)),
     (
-        rf"(?:samples?|examples?|images?|imgs?|seqs?|sequences){_SECOND}|(?:curr)?samplespersec|ips",
+        rf"(?:samples?|examples?|images?|imgs?|seqs?|sequences){_SECOND}(?:{_CARD})?|(?:curr)?samplespersec|ips",
         Meaning("samples_per_s"),
     ),
     (rf"{_STEP}(?:s|es)?{_SECOND}|ups", Meaning("it_per_s")),
@@ -51,15 +55,16 @@ _ROWS: tuple[tuple[str, Meaning | None], ...] = (
         rf"(?:(?:time|s|secs?|seconds)(?:/| per ){_STEP}|{_STEP} ?(?:time|timing|duration)|dt)(?: in)?(?: m?s| sec)?",
         Meaning("step_time_s"),
     ),
-    (r"(?:^time|step avg)(?: m?s)?", Meaning("step_time_s", WEAK)),
+    (r"(?:^time|^seconds|batch t|train/time|step avg)(?: m?s)?", Meaning("step_time_s", WEAK)),
     (rf"tflops?(?:{_SECOND})?(?:{_CARD})?", Meaning("tflops")),
-    (r"perf/mfu/actor(?: train)?|perf/mfu", Meaning("mfu_percent", PLAIN, 100.0)),
+    (r"perf/mfu/actor(?: train)?|perf/mfu|throughput/device/mfu", Meaning("mfu_percent", PLAIN, 100.0)),
     (r"mfu(?: %| percent| pct)?", Meaning("mfu_percent")),
     (r"critic/rewards/mean|^(?:train/)?reward", Meaning("reward", EXACT)),
     (r"critic/score/mean", Meaning("reward", WEAK)),
     (r"(?<!/)(?:rewards?(?:[ /](?:mean|avg))?)", Meaning("reward")),
     (r"(?:at|from|to|after|every|per|of|for|on|micro|warmup|accumulation|save|log|logging|decay) \w+", None),
-    (r"step|iter|iteration|iter train|^steps|^it|步数?", Meaning("step")),
+    (r"step|^steps|步数?", Meaning("step", GOOD)),
+    (r"iter|iteration|iter train|^it", Meaning("step")),
     (r"^(?:batch|batch idx|update)", Meaning("step", WEAK)),
     (r"epoch(?: train)?|^ep", Meaning("epoch")),
 )

@@ -23,13 +23,27 @@ class Layout(NamedTuple):
     fields: dict[str, Field]
 
 
-_HINTS = (b"loss", b"step", b"iter", b"/s", b"s/", b"mfu", b"persec", b"per_sec", b"reward", "损失".encode())
+_HINTS = (
+    b"loss",
+    b"step",
+    b"iter",
+    b"/s",
+    b"s/",
+    b"mfu",
+    b"persec",
+    b"per_sec",
+    b"reward",
+    b"batch=",
+    b"l_grad_norm",
+    "损失".encode(),
+)
 _BAR = re.compile(
-    rb"(?<![\w.])(?P<count>\d{1,15})(?:/(?P<total>\d{1,15})|it|/\?) \[[\d:]{4,12}(?:<[\d:?-]{1,14})?, {1,8}"
-    rb"(?:(?P<rate>\d{1,12}\.\d{1,6})|\?) ?(?P<unit>[a-z ]{1,20}/[a-z ]{1,20})(?P<postfix>[^\]]{0,2000})\]?"
+    rb"(?<![\w.])(?P<count>\d{1,15})(?:/(?P<total>\d{1,15})|it|/\?) \[[\d:]{4,12}(?:<[\d:?-]{1,14})?(?=[,\]])"
+    rb"(?:, {1,8}(?:(?P<rate>\d{1,12}\.\d{1,6})|\?) ?(?P<unit>[a-z ]{1,20}/[a-z ]{1,20}))?(?P<postfix>[^\]]{0,2000})\]?"
 )
 _BYTES_BAR = re.compile(rb"(?<![\w.])(?P<count>[\d.]{1,8})[kmgt]?/[\d.]{1,8}[kmgt]? \[\d\d:")
 _BAR_NAME = re.compile(rb"(?:^|: |\) |\] |\| )(?P<name>(?:(?!: |\| ).){1,80}?)(?:: *)+(?:\d{1,3}%|\||$)")
+_HOST = re.compile(rb"^(?!epoch|step)[a-z][a-z._-]{0,60}\d[\w.-]{0,60}: ")  # as pdsh puts it before each line
 _STEP_UNIT = re.compile(rb"(?:s/)? ?(?:it|iter|step|batch|update)(?:s|es)?(?:/s)?")
 _NOT_TRAINING = re.compile(
     rb"(?<![a-z])(?:" + EVALUATION.encode() + rb"(?![a-z])|testing|predict|sanity|(?:down|up)?load|fetch|map\b"
@@ -40,10 +54,15 @@ _NOT_TRAINING = re.compile(
 _TRAINING = re.compile(rb"(?<![a-z])(?:(?:pre)?train|epoch|steps?\b|iter|fine.?tun)")
 _EVALUATING = re.compile(rb"(?<![\w/.=-])" + EVALUATION.encode() + rb"(?![\w/.=-])")
 _NO_PROGRESS = re.compile(
-    rb"train_runtime|namespace\(|arguments\(|config\(|file \".{1,300}\", line|^.{0,80}\w  +=  +\S+$"
+    rb"train_(?:samples|steps)_per_second|train_runtime +=|namespace\(|arguments\(|config\(|file \".{1,300}\", line|^.{0,80}\w  +=  +\S+$"
     rb"|\b(?:final|best|lowest)[ _](?:train\w* )?loss|training (?:is )?(?:complete|finished|done)"
+    rb"|wandb: |peak flops"
+    rb"|(?:prompt|generation|gen|input) throughput|est\. speed"  # an inference engine, inside an RL job
 )
-_BOOKKEEPING = re.compile(rb"sav(?:e|ing)|checkpoint|resum|load|profil|error|warn|skip|wait|start")
+_BOOKKEEPING = re.compile(
+    rb"sav(?:e|ing)|checkpoint|resum|load|profil|error|warn|skip|wait|start"
+    rb"|step [\d/]{1,9}\]?\*{0,2} ?[-:.]?\*{0,2} [a-z]{2,30}(?: [a-z]|\.\.\.|\W{0,3}$)"  # of a set-up script or a model's answer
+)
 _MEASURED = {"loss", "grad_norm", "tokens_per_s", "samples_per_s", "it_per_s", "tflops", "mfu_percent", "reward"}
 _BARS_A_LINE = 64
 
@@ -72,8 +91,8 @@ def _parts(line: bytes, nested: bool) -> Iterator[Layout | None]:
 
 def _bar(line: bytes, start: int, bar: re.Match[bytes], nested: bool) -> Layout:
     start = max(start, bar.start() - 1000)
-    names = list(_BAR_NAME.finditer(line[start : bar.start()]))
-    name = names[0]["name"].strip() if names else b""
+    titled = _BAR_NAME.search(_HOST.sub(b"", line[start : bar.start()]))
+    name = titled["name"].strip() if titled else b""
     fields = find_fields(line, *bar.span("postfix"))
     counts = {"step": make_field(Meaning("step"), bar, "count")}
     if bar["total"]:
@@ -81,7 +100,7 @@ def _bar(line: bytes, start: int, bar: re.Match[bytes], nested: bool) -> Layout:
     named = find_fields(line, start, bar.start())
     fields = {**named, **fields, **counts}
     counts_epochs = name.endswith((b"epoch", b"epochs"))
-    if not _STEP_UNIT.fullmatch(bar["unit"].strip()) or (
+    if not _STEP_UNIT.fullmatch((bar["unit"] or b"it").strip()) or (
         _NOT_TRAINING.search(name) and not (counts_epochs and "loss" in fields)
     ):
         return Layout(Kind.OTHER_BAR, counts)

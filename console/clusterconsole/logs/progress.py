@@ -7,6 +7,7 @@ from clusterconsole.logs.metrics import MetricReader, Point
 from clusterconsole.logs.shapes import LINE_LIMIT
 
 _NOT_FINITE = re.compile(rb"(?i)(?:loss|norm)\b[^a-z]{1,24}(?:(?:tensor|np.float\d\d)\()?(?:nan|inf)\b")
+_BAR_KEYS = {"step", "total_steps", "lap", "it_per_s", "step_time_s"}
 _END_LINES = 64
 _SETTLING_STEPS = 50  # fp16 skips steps until it has found its loss scale
 
@@ -19,6 +20,8 @@ class Progress:
         self.nan_line: bytes | None = None
         self._reader = MetricReader()
         self._position: tuple[float, float] | None = None
+        self._scored = 0
+        self._counted_nan = False
         self._loss_is_nan = False
 
     @property
@@ -26,8 +29,9 @@ class Progress:
         return self.nan_line is not None and (self._loss_is_nan or self.nan_points > 1)
 
     def feed(self, lines: list[bytes]) -> None:
-        """Only how a long stretch ends matters, so its middle is read only while there are no figures."""
-        if len(lines) <= 2 * _END_LINES or not self._read(lines[-_END_LINES:]):
+        """Only how a long stretch ends matters, so its middle is read only if that has no loss, or a NaN."""
+        end = lines[-_END_LINES:]
+        if len(lines) <= 2 * _END_LINES or _NOT_FINITE.search(b"\n".join(end)) or not self._read(end):
             self._read(lines)
 
     def _read(self, lines: list[bytes]) -> bool:
@@ -41,18 +45,20 @@ class Progress:
 
     def _count(self, point: Point) -> None:
         position = (point.get("lap", 0), point["step"]) if "step" in point else None
-        is_new = position is None or position != self._position
-        self._position = position
-        if is_new and point.get("step") != 0:
-            self.score += 1 if point.keys() <= {"step", "total_steps", "lap", "it_per_s", "step_time_s"} else 2
+        if position is None or position != self._position:
+            self._position, self._scored, self._counted_nan = position, 0, False
+        # A step comes again when a later line adds to it, and must count as it would have in one piece.
+        worth = 0 if point.get("step") == 0 else 1 if point.keys() <= _BAR_KEYS else 2
+        self.score += max(0, worth - self._scored)
+        self._scored = max(worth, self._scored)
         loss = point.get("loss")
         # Hugging Face prints a NaN loss as 0.0 and Megatron leaves it out: only the gradient norm tells.
         hidden = not loss and math.isnan(point.get("grad_norm", 0))
-        if loss is not None and not math.isfinite(loss):
-            self._loss_is_nan = True
-            self.nan_points += is_new or not self.nan_points
-        elif hidden and (loss == 0 or point.get("step", 0) > _SETTLING_STEPS):
-            self.nan_points += is_new or not self.nan_points
+        shown = loss is not None and not math.isfinite(loss)
+        if shown or (hidden and (loss == 0 or point.get("step", 0) > _SETTLING_STEPS)):
+            self._loss_is_nan |= shown
+            self.nan_points += not (self._counted_nan and self.nan_points)
+            self._counted_nan = True
         elif loss is not None:
             self.sound_losses += 1
             self.nan_points, self.nan_line, self._loss_is_nan = 0, None, False

@@ -17,7 +17,7 @@ class Weight(IntEnum):
 
     EXIT = 10  # a launcher reports that something ended
     FOLLOW_ON = 20  # what a rank sees when another has gone
-    HINT = 25  # alarming, and harmless unless the run failed
+    HINT = 25  # says little, and gives way to a timeout
     TIMEOUT = 30  # what a rank sees when another is stuck
     SUSPECT = 40  # a cause only if there is no other
     KILL = 50
@@ -32,9 +32,15 @@ class Rule(Struct, frozen=True):
     pieces: tuple[bytes, ...] = ()
     options: frozenset[str] = frozenset()
     near: tuple[bytes, ...] = ()
+    unless: tuple[bytes, ...] = ()
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it shows a failure when nothing else in the log does."""
+        return "accompanied" not in self.options
 
     def matches(self, text: bytes) -> bool:
-        return _in_order(self.pieces, text)
+        return _in_order(self.pieces, _single_spaced(text)) and not any(word in text for word in self.unless)
 
 
 _CHOICE = re.compile(r"\{(.*?)\}")
@@ -47,16 +53,17 @@ def all_rules() -> Iterator[Rule]:
         if heading := re.fullmatch(r"\[(\w+ \w+.*)\]", row):
             cause, weight, *options = heading[1].split()
         elif row and not row.startswith("#"):
-            near = [word for each in options if each.startswith("near=") for word in each[5:].split(",")]
+            near, unless = _listed(options, "near="), _listed(options, "unless=")
             for phrase in _spellings(row):
                 pieces = tuple(phrase.encode().split(b"*"))
-                yield Rule(cause, Weight[weight.upper()], pieces, frozenset(options), tuple(map(str.encode, near)))
+                yield Rule(cause, Weight[weight.upper()], pieces, frozenset(options), near, unless)
 
 
 def rules_for(shape: bytes) -> list[Rule]:
     """The rules that a lower-case line of this shape may match, the strongest first."""
     index = _index()
     words = index.keys() & shape.translate(_LETTERS).split()
+    shape = _single_spaced(shape) if words else shape
     found = [entry for word in words for entry in index[word] if _in_order(entry[1], shape)]
     return [rule for _, _, rule in sorted(found, key=lambda entry: (-entry[2].weight, entry[0]))]
 
@@ -69,6 +76,15 @@ def _index() -> dict[bytes, list[tuple[int, tuple[bytes, ...], Rule]]]:
         word = max(b" ".join(rule.pieces).translate(_LETTERS).split(), key=len)
         index.setdefault(word, []).append((order, tuple(map(shape_of, rule.pieces)), rule))
     return index
+
+
+def _single_spaced(text: bytes) -> bytes:
+    return b" ".join(text.split())
+
+
+def _listed(options: list[str], name: str) -> tuple[bytes, ...]:
+    lists = (option.removeprefix(name) for option in options if option.startswith(name))
+    return tuple(word.encode() for words in lists for word in words.split(","))
 
 
 def _spellings(row: str) -> Iterator[str]:

@@ -1,15 +1,17 @@
 """One sequence of steps out of many ranks' lines, which repeat, lag and start again each epoch."""
 
 from collections.abc import Hashable
+from typing import TypeVar
 
 Point = dict[str, float]
+Kept = TypeVar("Kept")
 
 _REMEMBERED = 8192
 _STREAMS = 16_384
 _SMALL_LAG = 8
 
 
-class _Recent(dict[Hashable, Point]):
+class _Recent(dict[Hashable, Kept]):
     """A dict that forgets its older half when it is full."""
 
     def trim(self) -> None:
@@ -32,8 +34,8 @@ class Timeline:
         self._epoch = -1.0
         self._lap = 0
         self._counter: Hashable = None
-        self._steps = _Recent()
-        self._texts = _Recent()
+        self._steps = _Recent[Point]()
+        self._texts = _Recent[Hashable]()  # the stream that printed each first
         self._stream: Hashable = None
         self._positions: dict[Hashable, float] = {}  # of this stream, by counter
         self._stream_lap = 0
@@ -94,9 +96,12 @@ class Timeline:
             self._amend(point)
 
     def add_stepless(self, point: Point, text: bytes) -> None:
-        if self._is_new(text):
-            point.pop("epoch", None)
-            self.advances += 1
+        point.pop("epoch", None)
+        is_new = self._is_new(text)
+        # Ranks repeat each other's lines; but a lone rank that repeats itself has taken another step.
+        self.advances += is_new or (self._stream is not None and self._texts[hash(text)] == self._stream)
+        # A loss seldom recurs, but a rounded rate does.
+        if is_new or ("loss" not in point and not point.items() <= self.last.items()):
             self._attach(point)
 
     def add_aside(self, point: Point, text: bytes) -> None:
@@ -138,7 +143,7 @@ class Timeline:
         key = hash(what)
         if key in self._texts:
             return False
-        self._texts[key] = self._head
+        self._texts[key] = self._stream
         return True
 
     def _attach(self, point: Point) -> None:
