@@ -1,0 +1,93 @@
+"""Starting and following runs in a lab, as a user would."""
+
+from pathlib import Path
+
+from tests.lab.support.waiting import wait_until
+
+PROGRAMS = Path(__file__).parents[1] / "programs"
+KEEPER = "clusterconsole.runs.keeper"
+OVER = ("succeeded", "failed", "stopped")
+
+
+def shell(command, **keys):
+    return {"launcher": "shell", "command": command, **keys}
+
+
+def until(path):
+    """Bash that waits for a file."""
+    return f"until [ -e {path} ]; do sleep 0.05; done"
+
+
+def training(lab, launcher, program, arguments="", **keys):
+    env = {"OMP_NUM_THREADS": 1, **keys.pop("env", {})}
+    command = f"{PROGRAMS / program} {arguments}"
+    return {"launcher": launcher, "setup": lab.setup, "command": command, "env": env, **keys}
+
+
+def run(lab, job, *arguments, **options):
+    """Run a job to its end, and give its status."""
+    result = lab.console("run", lab.write_job(job), "--json", *arguments, **options)
+    assert result.returncode == (result.json["state"] != "succeeded"), result
+    return result.json
+
+
+class Detached:
+    def __init__(self, lab, job, *arguments, **options):
+        self._lab = lab
+        self.id = lab.console("run", lab.write_job(job), "--detach", *arguments, **options).check().stdout.strip()
+
+    def console(self, command, *arguments, **options):
+        return self._lab.console(command, self.id, *arguments, **options)
+
+    def status(self, **options):
+        return self.console("status", "--json", **options).check().json
+
+    def log(self, *arguments, **options):
+        return self.console("logs", *arguments, **options).check().stdout
+
+    def wait_for(self, condition, timeout=90, **options):
+        latest = {}
+
+        def check():
+            latest.update(self.status(**options))
+            return condition(latest)
+
+        wait_until(check, timeout, what=latest)
+        return latest
+
+    def wait_for_state(self, *states, **options):
+        status = self.wait_for(lambda status: status["state"] in (*states, *OVER), **options)
+        assert status["state"] in states, (status, self.log("--tail", "40"))
+        return status
+
+    def wait_for_log(self, *texts):
+        def check():
+            log = self.log()
+            return all(text in log for text in texts) or self.status()["state"] in OVER
+
+        wait_until(check, 120, what=texts)
+        log = self.log()
+        assert all(text in log for text in texts), log
+
+
+def blame(status):
+    verdict = status["verdict"]
+    return verdict["cause"], verdict["node"], verdict["rank"]
+
+
+def kill_keeper(lab):
+    for keeper in wait_until(lambda: lab.machine().processes(KEEPER)):
+        lab.machine().signal(keeper.pid)
+    wait_until(lambda: not lab.machine().processes(KEEPER))
+
+
+def assert_nothing_left(lab):
+    """Once the keeper has gone, no node runs anything at all."""
+
+    def left():
+        return [process for node in lab.nodes for process in node.processes() if process.state != "Z"]
+
+    try:
+        wait_until(lambda: not left())
+    except AssertionError:
+        raise AssertionError(f"still there: {left()}") from None

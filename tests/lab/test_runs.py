@@ -1,0 +1,198 @@
+"""The life of a run: steps, timeouts, stops, queues, secrets, sync and exec."""
+
+import json
+import stat
+
+from tests.lab.support.nvml import Gpu
+from tests.lab.support.runs import KEEPER, Detached, assert_nothing_left, blame, kill_keeper, run, shell, until
+from tests.lab.support.waiting import wait_until
+
+SECRET = "hf_c0rrect-horse-battery"
+
+
+def test_a_shell_job_gets_our_variables_and_its_values_as_typed(lab):
+    values = {"RATE": "1.0e-6", "ODD": "a b 'c' \"d\" $(id) `id` -e *", "HOMED": "~/x"}
+    shown = "$NODE_RANK/$NNODES $MASTER_ADDR $NODE_ADDR $GLOO_SOCKET_IFNAME $RATE $ODD $HOMED $EXTRA"
+    run(lab, shell(f'echo "{shown}"', env=values), "-e", "EXTRA=010")
+    assert sorted(lab.console("logs").stdout.splitlines()) == [
+        f"{node.name} | {rank}/2 {lab.n1.address} {node.address} {node.nic} 1.0e-6 {values['ODD']} /home/lab/x 010"
+        for rank, node in enumerate(lab.nodes)
+    ]
+
+
+def test_stop_ends_children_that_ignore_term_or_leave_the_session_and_frees_the_port(lab):
+    listen = "import socket, time; s = socket.create_server(('', 29999)); print('up', flush=True); time.sleep(300)"
+    command = f"trap '' TERM; (env -i setsid sleep 300 &); setsid python3 -c \"{listen}\" & wait"
+    started = Detached(lab, shell(command, stop_grace="1s"))
+    started.wait_for_log("n1 | up", "n2 | up")
+    bystander = lab.n1.spawn("exec sleep 299")
+    started.console("stop").check()
+    assert [process.pid for process in lab.n1.processes("sleep")] == [bystander]
+    assert not lab.n2.processes("sleep")
+    assert "29999" not in lab.n2.run("ss -ltn").stdout
+    assert "already ended" in started.console("stop").check().stdout
+
+
+def test_steps_run_in_order_and_each_is_checked_when_its_turn_comes(lab):
+    steps = [
+        {"name": "make", "command": "touch ~/made"},
+        {"name": "use", "command": "ls ~/made", "needs": {"paths": ["~/made"]}, "setup": "echo data > ~/made"},
+        {"name": "slow", "command": "sleep 300", "timeout": "1s", "on_timeout": "succeed"},
+        {"name": "lacking", "command": "true", "needs": {"paths": ["~/absent"]}},
+        {"name": "never", "command": "true"},
+    ]
+    job = {"launcher": "shell", "steps": steps}
+    status = run(lab, job)
+    assert [step["state"] for step in status["steps"]] == ["succeeded", "succeeded", "timed_out", "failed", "skipped"]
+    assert (status["state"], status["verdict"]["cause"]) == ("failed", "missing_path")
+    assert sorted(lab.console("logs", "--step", "use").stdout.split()) == sorted(
+        ["n1", "n2", "|", "|"] + ["/home/lab/made"] * 2
+    )
+
+    status = run(lab, {**job, "keep_going": True}, "--only", "lacking", "--only", "never")
+    assert (status["state"], [step["state"] for step in status["steps"]]) == ("failed", ["failed", "succeeded"])
+
+
+def test_a_timeout_fails_the_run_after_the_grace_to_save(lab):
+    status = run(lab, shell("trap 'sleep 0.3; echo saved; exit' TERM; sleep 300 & wait", timeout="1s", restarts=1))
+    assert (status["steps"][0]["state"], blame(status), status["attempts"]) == ("timed_out", ("timeout", None, None), 1)
+    assert lab.console("logs").stdout.count("saved") == 2
+
+
+def test_parallel_takes_the_nodes_in_turn_and_a_failure_spares_the_rest(lab3):
+    turns = lab3.shared / "turns"
+    command = f"echo in $NODE_RANK >> {turns}; sleep 0.2; echo out $NODE_RANK >> {turns}; [ $NODE_RANK = 0 ]"
+    assert blame(run(lab3, shell(command, parallel=1))) == ("unknown", "n2", None)
+    assert turns.read_text().splitlines() == ["in 0", "out 0", "in 1", "out 1"]
+
+
+def test_a_count_picks_free_nodes_and_a_queue_waits_for_them(lab3):
+    for node in lab3.nodes:
+        node.set_nvidia(Gpu())
+    holder = Detached(lab3, shell(until("~/done"), nodes="n1"))
+    assert run(lab3, shell("true", nodes=2))["nodes"] == ["n2", "n3"]
+    assert run(lab3, shell("true", nodes=3))["id"] is None
+
+    queued, dropped = (Detached(lab3, shell("true", nodes=3), "--queue") for _ in "ab")
+    assert queued.status()["state"] == "waiting"
+    assert dropped.console("stop", "--json", machine="b").check().json["state"] == "stopped"
+    dropped.wait_for_state("stopped")
+    lab3.n1.write("~/done", "")
+    holder.wait_for_state("succeeded")
+    assert queued.wait_for_state("succeeded")["nodes"] == ["n1", "n2", "n3"]
+
+
+def test_launches_at_once_never_take_the_same_card(lab):
+    for node in lab.nodes:
+        node.set_nvidia(Gpu(), Gpu(), Gpu())
+    job = lab.write_job(shell(f"echo $CUDA_VISIBLE_DEVICES >> ~/cards; {until('~/done')}", per_node=1))
+    launches = [lab.spawn_console("run", job, "--detach", machine=machine) for machine in "aabb"]
+    assert sorted(launch.wait() for launch in launches) == [0, 0, 0, 1]
+    for node in lab.nodes:
+        wait_until(lambda node=node: len(node.read("~/cards").split()) == 3)
+        assert sorted(node.read("~/cards").split()) == ["0", "1", "2"]
+
+
+def test_a_secret_reaches_the_job_and_no_argument_file_or_message(lab):
+    printing = f"printenv HF_TOKEN | tee ~/got; {until('~/go')}; printenv HF_TOKEN; {until('~/done')}"
+    steps = [{"name": "one", "command": printing}, {"name": "two", "command": "printenv HF_TOKEN > ~/got-again"}]
+    job = {"launcher": "shell", "nodes": "n1", "secrets": ["HF_TOKEN"], "steps": steps}
+    unset = lab.console("run", lab.write_job(job))
+    assert unset.returncode == 2 and "HF_TOKEN" in unset.stderr
+    dry = lab.console("run", lab.write_job(job), "--dry-run", env={"HF_TOKEN": SECRET}).check()
+    started = Detached(lab, job, env={"HF_TOKEN": SECRET})
+    started.wait_for_log("n1 | ***")
+    arguments = [process.command for process in (*lab.n1.processes(), *lab.machine().processes())]
+
+    kill_keeper(lab)
+    lab.n1.write("~/go", "")
+    wait_until(lambda: started.log() == "n1 | ***\n" * 2)
+    lab.n1.write("~/done", "")
+    started.wait_for_state("succeeded")
+    assert lab.n1.read("~/got") == lab.n1.read("~/got-again") == SECRET + "\n"
+    files = [path for folder in (lab.machine().home, lab.n1.path("~/.local")) for path in folder.rglob("*")]
+    texts = [path.read_bytes().decode(errors="replace") for path in files if path.is_file() and path.name != "node.log"]
+    assert not any(SECRET in text for text in (dry.stdout, dry.stderr, *arguments, *texts))
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files if path.name == started.id} == {0o700}
+
+
+def test_a_revived_keeper_waits_for_a_secret_that_it_lacks(lab):
+    steps = [{"name": "one", "command": until("~/go")}, {"name": "two", "command": "printenv HF_TOKEN > ~/got"}]
+    job = {"launcher": "shell", "nodes": "n1", "secrets": ["HF_TOKEN"], "steps": steps}
+    started = Detached(lab, job, env={"HF_TOKEN": SECRET})
+    kill_keeper(lab)
+    lab.n1.write("~/go", "")
+    assert_nothing_left(lab)
+    started.wait_for(lambda status: "needs HF_TOKEN" in (status["activity"] or ""))
+    wait_until(lambda: not lab.machine().processes(KEEPER))
+    started.wait_for_state("succeeded", env={"HF_TOKEN": SECRET})
+    assert lab.n1.read("~/got") == SECRET + "\n"
+
+
+def test_sync_sends_changed_files_honours_gitignore_and_deletes_nothing(make_lab):
+    lab = make_lab(3, shared_home=True)
+    files = {"run.sh": "cat 'a b/-$(x)'", "a b/-$(x)": "one\n", "a b/.gitignore": "*.tmp\n!keep.tmp", "empty": ""}
+    files |= {
+        ".gitignore": "big/\n",
+        "big/data": "",
+        "a b/no.tmp": "",
+        "a b/keep.tmp": "x" * 3_000_000,
+        ".git/HEAD": "",
+    }
+    for name, text in files.items():
+        lab.write_job(text, f"code/{name}")
+    (lab.work / "code/run.sh").chmod(0o755)
+    (lab.work / "code/link").symlink_to("run.sh")
+    lab.n1.write("~/to here/theirs", "kept")
+    job = lab.write_job(shell("./link", sync="code", workdir="~/to here"))
+
+    assert "synced 7 files to n1\n" in lab.console("run", job).check().stderr
+    there = lab.n3.path("~/to here")
+    found = {str(path.relative_to(there)) for path in there.rglob("*") if not path.is_dir()}
+    assert found == {*files, "link", "theirs"} - {"big/data", "a b/no.tmp", ".git/HEAD"}
+    assert (there / "a b/keep.tmp").read_text() == files["a b/keep.tmp"]
+
+    lab.write_job("two\n", "code/a b/-$(x)")
+    (lab.work / "code/run.sh").touch()
+    again = lab.console("run", job).check()
+    assert "synced 1 file to n1\n" in again.stderr and again.stdout.count("| two") == 3
+
+
+def test_exec_folds_equal_output_and_tells_of_each_failure(lab3):
+    lab3.n2.write("~/odd", "")
+    result = lab3.console("exec", "--", "if [ -e ~/odd ]; then echo odd; exit 4; fi; echo same")
+    assert (result.returncode, result.stdout) == (1, "== n[1,3]\nsame\n== n2 (exit 4)\nodd\n")
+    assert lab3.console("exec", "-n", "n1", "--", "echo", "$(id)", "a  b").stdout == "== n1\n$(id) a  b\n"
+    (node,) = lab3.console("exec", "-n", "n1", "--timeout", "1s", "--json", "--", "sleep", "300").json["nodes"]
+    assert (node["exit_status"], node["error"]) == (None, "timed out")
+    assert_nothing_left(lab3)
+
+
+def test_prune_deletes_runs_that_are_over_here_and_on_the_nodes(lab):
+    old, kept = run(lab, shell("true"))["id"], run(lab, shell("true"))["id"]
+    live = Detached(lab, shell("sleep 300"))
+    assert lab.console("prune", "--yes", "--json").json == {"runs": []}
+    assert not lab.console("prune", "--keep", "2", "--json").json["runs"][0]["deleted"]
+    assert live.console("prune", "--yes").returncode == 2
+    lab.console("prune", "--keep", "2", "--yes").check()
+    assert [each["id"] for each in lab.console("runs", "--json").json["runs"]] == [live.id, kept]
+    assert not list(lab.n2.path("~/.local").rglob(old))
+
+
+def test_hostile_output_is_shown_as_text_and_kept_whole(lab):
+    hostile = b"[bold]x\x1b]0;title\x07\x1b[2J \xff \xe4\xb8\xad\n" + b"y" * 10_000_000 + b"\n1%\r   \r2%\r\nend\n"
+    lab.n1.write("~/hostile", hostile)
+    run(lab, shell("cat ~/hostile", nodes="n1"))
+    lines = [line.removeprefix("n1 | ") for line in lab.console("logs").stdout.splitlines()]
+    assert lines == ["[bold]x \ufffd 中", "y" * 10_000_000, "1%", "2%", "end"]
+    assert lab.console("logs", "--tail", "2").stdout == "n1 | 2%\nn1 | end\n"
+    assert json.loads(lab.console("logs", "--tail", "1", "--json").stdout)["text"] == "end"
+    assert lab.hub_run(["sh", "-c", "clusterconsole logs --raw | wc -c"]).stdout.strip() == str(len(hostile))
+
+
+def test_an_unfinished_line_is_shown_while_it_waits_and_only_once_afterwards(lab):
+    started = Detached(lab, shell(f"printf 'Loading... '; {until('~/go')}; echo done", nodes="n1"))
+    started.wait_for_log("n1 | Loading... \n")
+    lab.n1.write("~/go", "")
+    started.wait_for_state("succeeded")
+    assert started.log() == "n1 | Loading... done\n"
