@@ -13,18 +13,20 @@ for step in itertools.count(1):
 """
 
 
-def test_the_table_says_what_happened_to_each_step(make_lab):
-    lab = make_lab(1)
-    lab.n1.write("~/trainer.py", TRAINER)
+def test_the_table_says_what_happened_to_each_step(lab):
+    for node in lab.nodes:
+        node.write("~/trainer.py", TRAINER)
     steps = [
         {"name": "crashes", "args": "crash 1.5"},
         {"name": "too-slow", "args": "loop 2.5", "timeout": "4s"},
         {"name": "finishes", "args": "finish 3.5"},
     ]
-    job = lab.write_job({"launcher": "shell", "command": "python3 ~/trainer.py", "keep_going": True, "steps": steps})
+    job = {"launcher": "shell", "nodes": 1, "command": "python3 ~/trainer.py", "keep_going": True, "steps": steps}
 
-    assert lab.console("run", job).returncode == 1
+    result = lab.console("run", lab.write_job(job))
 
+    assert result.returncode == 1
+    assert "n2" not in result.stdout, "steps that are compared stay on one node"
     rows = lab.console("compare", "job", "--json").json["rows"]
     assert [(row["name"], row["state"], row["cause"], row["it_per_s"], row["mfu_percent"]) for row in rows] == [
         ("crashes", "failed", "device_oom", 1.5, 41.2),

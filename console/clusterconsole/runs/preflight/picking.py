@@ -19,8 +19,7 @@ _MOST_TRIALS = 6
 class Picker:
     def __init__(self, order: Order, count: int, nodes: Sequence[Node], surveys: Mapping[str, Survey]) -> None:
         self._order, self._count, self._surveys = order, count, surveys
-        # CPU nodes without `slots` are never full, so those with no run on them go first.
-        self._nodes = sorted(nodes, key=lambda node: node.name in surveys and bool(surveys[node.name].machine.claims))
+        self._nodes = sorted(nodes, key=self._preference)
         self._rejected: dict[str, list[Finding]] = defaultdict(list)
 
     async def pick(self, surveyed: Iterable[Finding]) -> tuple[list[Finding], Placement | None]:
@@ -46,6 +45,11 @@ class Picker:
                 return findings + self._passed_over(self._rejected), placement
             self._reject(findings)
         return findings, None
+
+    def _preference(self, node: Node) -> tuple[bool, bool]:
+        """The run's own nodes first, since its files are there. Then unused ones: a CPU node may never be full."""
+        runs = set(self._surveys[node.name].machine.claims.values()) if node.name in self._surveys else set()
+        return self._order.run not in runs, bool(runs)
 
     def _fit(self) -> list[Node]:
         return [node for node in self._nodes if node.name in self._surveys and node.name not in self._rejected]
