@@ -80,7 +80,10 @@ class Logbook:
             yield from reversed(list(self.entries(max(0, end - _ENTRIES_A_READ), end)))
 
     def read(self, entry: Entry) -> bytes:
-        return os.pread(self._log, entry.length, entry.position)
+        return self.read_at(entry.position, entry.length)
+
+    def read_at(self, position: int, length: int) -> bytes:
+        return os.pread(self._log, length, position)
 
     def close(self) -> None:
         os.close(self._log)
