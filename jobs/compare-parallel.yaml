@@ -15,13 +15,14 @@ per_node: $PER_NODE
 workdir: ~/clusterconsole-jobs/compare-parallel
 sync: compare-parallel
 timeout: $TIMEOUT # of each step
-on_timeout: succeed # a slow strategy keeps the figures that it reached
+on_timeout: $ON_TIMEOUT
 keep_going: true
 env:
   ACTIVATE: ""
   NODES: 1
   PER_NODE: 4
   TIMEOUT: 180s
+  ON_TIMEOUT: fail # or succeed; either way the step keeps its figures, and the next one runs
   DATA: "" # JSONL with a "text" in each row; without it, generated tokens
   HIDDEN_SIZE: 2048
   LAYERS: 20

@@ -26,7 +26,7 @@ setup: |
   eval "$ACTIVATE"
   source ./cuda_env.sh
 steps:
-  - {name: report, command: python3 facts.py}
+  - {name: report, command: python3 facts.py, needs: {modules: [torch]}}
   - {name: toolkit, command: bash install.sh toolkit, parallel: $AT_ONCE}
   - {name: deepspeed, command: bash install.sh deepspeed, parallel: $AT_ONCE}
   - {name: verify, command: python3 -m deepspeed.env_report && python3 verify.py, cards: free, per_node: 1}
