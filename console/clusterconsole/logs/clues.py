@@ -6,7 +6,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from clusterconsole.logs.rules import Rule, Weight, rules_for
-from clusterconsole.logs.shapes import shape_of, without_escapes
+from clusterconsole.logs.shapes import without_escapes
 
 
 class Signpost(Enum):
@@ -27,7 +27,6 @@ class Clue(Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
     raised: bool = False  # the last line of a traceback
     signpost: Signpost | None = None
-    class_like: bool = False  # begins as an exception does, with a name that does not say it is one
 
 
 _SIGNPOSTS = (
@@ -45,9 +44,11 @@ _SIGNPOSTS = (
     (Signpost.RANK, rb"  rank +: \d"),
 )
 _SIGNPOST = re.compile(b"|".join(b"(?P<%s>%s)" % (post.name.encode(), text) for post, text in _SIGNPOSTS))
-_TELLING = b"rror|xception|raceback|train|  : |succe|forcefully|root cause|killed|_finalizers|timeout|notfound".split(
+# Most lines hold none of these, and are spared the regular expressions.
+_SIGNPOST_WORDS = b"xcept|raceb|trainin|train_s|r.fit|  : |succe|forcef|t cause|killed|g error|atexit|_finaliz".split(
     b"|"
 )
+_EXCEPTION_WORDS = (b"Error", b"Timeout", b"NotFound", b"Interrupt", b"StopIter", b".Empty", "杀死".encode())
 _EXCEPTION = re.compile(
     rb"(?<![\w.'\"`=/<-])(?:[A-Za-z_]\w{0,60}\.){0,8}"
     rb"(?:[A-Z_]\w{0,60}(?:Error|Exception|Timeout|NotFound)"
@@ -69,8 +70,8 @@ _MILD = re.compile(
 )
 # What follows one of these has not happened; what comes before it has.
 _ADVICE = re.compile(
-    rb"\b(?:if (?:you|it|the|this|training)|to avoid|to prevent|in case of|(?:may|might|could|can) (?:cause|lead|run))\b"
-    rb"|\b(?:tips?|hint|note):"
+    rb"\b(?:if (?:you|it|the|this|training)|to avoid|to prevent|in case of)\b"
+    rb"|\b(?:may|might|could|can) (?:cause|lead|run)\b|\b(?:tips?|hint|note):"
 )
 _SHELL_KILL = re.compile(
     rb"(?:^ ?|: ?|[|)\]] ?|\dz )(?:killed|\xe5\xb7\xb2\xe6\x9d\x80\xe6\xad\xbb)\s*$|line \d+: +\d+ killed"
@@ -79,30 +80,44 @@ _KILLED = Rule("host_oom", Weight.KILL, options=frozenset({"likely", "sigkill"})
 _LEAD_LIMIT = 600
 
 
-def clue_in(line: bytes) -> Clue | None:
-    text = _GLUED_TO.sub(b" ", without_escapes(shape_of(line)))
+def clue_in(shape: bytes) -> Clue | None:
+    if b" NCCL INFO " in shape and b"Error" not in shape and b"WARN" not in shape:
+        return None  # with NCCL_DEBUG there are millions, each with its own addresses
+    text = without_escapes(shape)
     lower = text.lower()
     rules = rules_for(lower)
-    class_like = _CLASS_LIKE.match(text) is not None
-    if not (rules or class_like or any(map(lower.__contains__, _TELLING))) or _BOXED_SOURCE.search(text):
+    if not (rules or any(map(lower.__contains__, _SIGNPOST_WORDS)) or any(map(text.__contains__, _EXCEPTION_WORDS))):
         return None
+    text, glued = _GLUED_TO.subn(b" ", text)
+    return None if _BOXED_SOURCE.search(text) else _study(text, rules_for(text.lower()) if glued else rules)
+
+
+def is_class_like(shape: bytes) -> bool:
+    """Whether it begins as an exception does, though with a name that does not say that it is one."""
+    text = without_escapes(shape)
+    return bool(
+        _CLASS_LIKE.match(text) and not _EXCEPTION.search(text, 0, _LEAD_LIMIT) and not _MILD.search(text.lower())
+    )
+
+
+def _study(text: bytes, rules: list[Rule]) -> Clue | None:
+    lower = text.lower()
     if len(lower) < _LEAD_LIMIT and _SHELL_KILL.search(lower):
         rules.append(_KILLED)
     exception = _EXCEPTION.search(text, 0, _LEAD_LIMIT)
     lead = text[: exception.start()] if exception else text
     if advice := _ADVICE.search(lead.lower()):
-        exception, rules = None, [rule for rule in rules_for(lower[: advice.start()]) if rule in rules]
+        stated = rules_for(lower[: advice.start()])
+        exception, rules = None, [rule for rule in rules if rule in stated or "warned" in rule.options]
     mild = _MILD.search(lead.lower()) is not None
     quoted = exception is not None and _PROSE.search(_BRACKETED.sub(b"", lead)) is not None
     raised = exception is not None and not mild and not quoted
     mild = mild or (quoted and not re.search(rb"(?i)error|fatal|critical|exception|terminate", lead))
     rules = [rule for rule in rules if not mild or "warned" in rule.options]
-    class_like = class_like and not exception and not mild
     post = _SIGNPOST.search(lower)
     signpost = Signpost[post.lastgroup] if post and post.lastgroup else None
     if mild and signpost is Signpost.TRACEBACK:
         signpost = Signpost.IGNORED
     elif mild and exception and not signpost:
         signpost = Signpost.MENTIONED
-    clue = Clue(tuple(rules), raised, signpost, class_like)
-    return None if clue == Clue() else clue
+    return Clue(tuple(rules), raised, signpost) if rules or raised or signpost else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clusterconsole.logs.clues import Clue, Signpost, clue_in
+from clusterconsole.logs.clues import Clue, Signpost, clue_in, is_class_like
 from clusterconsole.logs.origins import origin_of
 from clusterconsole.logs.progress import Progress
 from clusterconsole.logs.rules import Rule, Weight
@@ -16,6 +16,7 @@ from clusterconsole.text import one_line
 
 _EXCEPTION = Rule("user_exception", Weight.EXCEPTION)
 _TRACEBACK = Rule("unknown", Weight.EXIT)
+_ENDED = Rule("unknown", Weight.EXIT)
 _DIVERGED = Rule("nan_loss", Weight.SUSPECT)
 _FRAME = re.compile(rb'File "[^"]{1,400}", line \d')
 _TOP_FRAME = re.compile(rb"in (?:<module>|_run_module_as_main|_bootstrap|_wrap|main|wrapper)")
@@ -61,6 +62,7 @@ class Diagnoser:
 
     def __init__(self) -> None:
         self._clues = ShapeCache(clue_in)
+        self._class_like = ShapeCache(is_class_like)
         self._progress = Progress()
         self._findings: dict[Weight, _Finding] = {}  # the first of each weight since training last went on
         self._outlived: _Finding | None = None
@@ -75,20 +77,21 @@ class Diagnoser:
 
     def feed(self, chunk: bytes) -> None:
         lines, shapes = split(chunk)
-        known = self._clues
-        clues = {
-            shape: clue
-            for shape in set(shapes)
-            if (clue := known[shape] if shape in known else known.learn(shape, shape))
-        }
+        distinct = set(shapes)
+        clues = self._clues.of(distinct)
+        has_frames = b'File "' in chunk or any(map(_FRAME.search, self._before[-_FRAME_LINES:]))
+        class_like = self._class_like.of(distinct) if has_frames else {}
         lines[:0] = self._before
         start = len(self._before)
-        if clues:
+        if clues or class_like:
             for at, shape in enumerate(shapes, start):
-                if shape in clues:
+                clue = clues.get(shape)
+                if shape in class_like and self._ends_a_traceback(lines[max(0, at - _FRAME_LINES) : at]):
+                    clue = replace(clue or Clue(), raised=True)
+                if clue:
                     self._go_on(lines[start:at])
-                    start = at + 1 if clues[shape].raised else at
-                    self._read(clues[shape], lines[at], lines[max(0, at - _CONTEXT_LINES) : at])
+                    start = at + clue.raised
+                    self._read(clue, lines[at], lines[max(0, at - _CONTEXT_LINES) : at])
         self._go_on(lines[start:])
         self._before = lines[-_CONTEXT_LINES:]
 
@@ -111,7 +114,7 @@ class Diagnoser:
             return
         progress = self._progress
         score = progress.score
-        progress.feed(lines)
+        progress.feed(lines, is_awaited=bool(self._findings or self._outlived or self._finished))
         self._finished &= progress.score == score
         if self._outlived and progress.score - self._outlived.score > _LATE_OUTPUT:
             self._outlived = None
@@ -138,10 +141,9 @@ class Diagnoser:
             self._follow(clue.signpost, line)
         if not clue.raised and before and b"    " in line and _FRAME.search(before[-1]):
             return  # a traceback is quoting source code
-        raised = clue.raised or (clue.class_like and self._ends_a_traceback(before))
         # An exception's message may run on for a few lines.
-        rule = _first_match(clue, line, before, raised or self._last_raised in before[-_MESSAGE_LINES:])
-        if raised:
+        rule = _first_match(clue, line, before, clue.raised or self._last_raised in before[-_MESSAGE_LINES:])
+        if clue.raised:
             rule = rule or _EXCEPTION
             pending, self._pending = self._pending, None
             since_last = before[before.index(self._last_raised) :] if self._last_raised in before else before
@@ -156,16 +158,15 @@ class Diagnoser:
             self._last_raised = raw
             if pending is Signpost.CHAINED and rule is _EXCEPTION:
                 self._findings.pop(Weight.EXCEPTION, None)
-        if rule is None or (self._forced and "sigkill" in rule.options):
+        if rule is None or ("not_after_timeout" in rule.options and Weight.TIMEOUT in self._findings):
             return
-        if "not_after_timeout" in rule.options and Weight.TIMEOUT in self._findings:
-            return
+        if self._forced and "sigkill" in rule.options:
+            rule = _ENDED
         if rule.weight is Weight.EXIT and _FAILED_BY_ITSELF.search(line):
             self._failed_by_itself = True
         self._note(rule, line)
 
-    def _ends_a_traceback(self, before: list[bytes]) -> bool:
-        last = before[-_FRAME_LINES:]
+    def _ends_a_traceback(self, last: list[bytes]) -> bool:
         return bool(self._findings) and self._last_raised not in last and any(map(_FRAME.search, last))
 
     def _note(self, rule: Rule, line: bytes) -> None:

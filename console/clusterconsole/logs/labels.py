@@ -68,6 +68,8 @@ _ROWS: tuple[tuple[str, Meaning | None], ...] = (
     (r"^(?:batch|batch idx|update)", Meaning("step", WEAK)),
     (r"epoch(?: train)?|^ep", Meaning("epoch")),
 )
+_LONGEST_LABEL = 48
+_ANY_MEANING = re.compile(rf"(?<![^ /])(?:{'|'.join(pattern for pattern, meaning in _ROWS if meaning)})$")
 _TABLE = [(re.compile(rf"(?:^|(?<=[ /]))(?:{pattern})$"), meaning) for pattern, meaning in _ROWS]
 _SCALED = re.compile(r"\((1e-\d{1,2})\)$")
 _WORD_BREAKS = re.compile(r"[\s_\-.()\[\]]+")
@@ -78,6 +80,8 @@ def meaning_of(label: str) -> Meaning | None:
     """The metric that a label such as `actor/lr(1e-4)` or `elapsed time per iteration (ms)` stands for."""
     scaled = _SCALED.search(label)
     words = _WORD_BREAKS.sub(" ", label[: scaled.start()] if scaled else label).strip()
+    if not _ANY_MEANING.search(words, max(0, len(words) - _LONGEST_LABEL)):
+        return None
     meaning = next((meaning for pattern, meaning in _TABLE if pattern.search(words)), None)
     if meaning and scaled:
         return meaning._replace(scale=float(scaled[1]))

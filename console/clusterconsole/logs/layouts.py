@@ -54,28 +54,34 @@ _NOT_TRAINING = re.compile(
 _TRAINING = re.compile(rb"(?<![a-z])(?:(?:pre)?train|epoch|steps?\b|iter|fine.?tun)")
 _EVALUATING = re.compile(rb"(?<![\w/.=-])" + EVALUATION.encode() + rb"(?![\w/.=-])")
 _NO_PROGRESS = re.compile(
-    rb"train_(?:samples|steps)_per_second|train_runtime +=|namespace\(|arguments\(|config\(|file \".{1,300}\", line|^.{0,80}\w  +=  +\S+$"
+    rb"train_(?:samples|steps)_per_second|train_runtime +="
+    rb"|namespace\(|arguments\(|config\(|file \".{1,300}\", line|^.{0,80}\w  +=  +\S+$"
     rb"|\b(?:final|best|lowest)[ _](?:train\w* )?loss|training (?:is )?(?:complete|finished|done)"
     rb"|wandb: |peak flops"
     rb"|(?:prompt|generation|gen|input) throughput|est\. speed"  # an inference engine, inside an RL job
 )
 _BOOKKEEPING = re.compile(
     rb"sav(?:e|ing)|checkpoint|resum|load|profil|error|warn|skip|wait|start"
-    rb"|step [\d/]{1,9}\]?\*{0,2} ?[-:.]?\*{0,2} [a-z]{2,30}(?: [a-z]|\.\.\.|\W{0,3}$)"  # of a set-up script or a model's answer
+    # A step of a set-up script, or of a model's answer:
+    rb"|step [\d/]{1,9}\]?\*{0,2} ?[-:.]?\*{0,2} [a-z]{2,30}(?: [a-z]|\.\.\.|\W{0,3}$)"
 )
 _MEASURED = {"loss", "grad_norm", "tokens_per_s", "samples_per_s", "it_per_s", "tflops", "mfu_percent", "reward"}
 _BARS_A_LINE = 64
 
 
+def may_hold_figures(line: bytes) -> bool:
+    return any(map(line.lower().__contains__, _HINTS))
+
+
 def layouts_of(line: bytes) -> list[Layout]:
     """The line's layouts, in order: bars are often glued to each other and to the next message."""
-    lower = line.lower()
-    if not any(map(lower.__contains__, _HINTS)):
-        return []
-    return [layout for layout in _parts(blank_escapes(lower), nested=b"\x1b[A" in line) if layout]
+    return [layout for layout in _parts(blank_escapes(line.lower()), nested=b"\x1b[A" in line) if layout]
 
 
 def _parts(line: bytes, nested: bool) -> Iterator[Layout | None]:
+    if b" [" not in line:
+        yield _text(line, 0, len(line))
+        return
     start = 0
     for bar in list(_BAR.finditer(line))[-_BARS_A_LINE:]:
         brace = line.rfind(b"}", start, bar.start()) + 1

@@ -19,33 +19,30 @@ ERROR_LINE = re.compile(
 
 _TAIL_BYTES = 4096
 _SAVED = rb"(?:checkpoint|ckpt|model|state|weights|shards?|snapshot)"
-_UNDER_WAY: tuple[tuple[Activity | None, re.Pattern[bytes]], ...] = tuple(
-    (name, re.compile(pattern))
-    for name, pattern in (
-        (
-            None,
-            rb"successfully saved|(?:finished|done) (?:saving|writing|compil|evaluat|validat|building)"
-            rb"|" + _SAVED + rb" (?:\S+ )?(?:saved|is ready)|\bsaved\b|time to load \w+ op|loading extension module"
-            rb"|compil\w+ (?:done|finished|complete|took)|done with compil|autotuning takes|100%\|"
-            rb"|(?:eval|val|valid|validation)[_/ ]loss|eval_runtime|validate step|traceback \(most",
-        ),
-        (
-            "saving a checkpoint",
-            rb"\b(?:saving|writing|dumping)\b.{0,40}" + _SAVED + rb"|\bsaving \S+\.(?:pt|bin|safetensors)"
-            rb"|is (?:about|begin) to (?:be )?save|checkpointing to|local_global_step_folder",
-        ),
-        (
-            "compiling",
-            rb"\bcompiling\b|building extension module|emitting ninja build|\[\d+/\d+\] \S*(?:c\+\+|g\+\+|nvcc|hipcc)"
-            rb"|\bautotun(?:e|ing) |capturing cuda graph|using \S+ as pytorch extensions root",
-        ),
-        (
-            "evaluating",
-            rb"\b(?:running|start\w*|begin\w*) (?:the )?(?:eval|validat|predict)|\b(?:evaluating|validating)\b"
-            rb"|(?:validation|evaluation|eval|testing|sanity checking)[\w ]{0,16}: +(?:\d+%)?\||(?:iter|epoch)\(val\)",
-        ),
-        (None, rb"\bloss\b|_loss|\b(?:step|iter|iteration)[ :=]+\d|\d/\d+ \[\d\d:"),
-    )
+_UNDER_WAY: tuple[tuple[Activity | None, bytes], ...] = (
+    (
+        None,
+        rb"successfully saved|(?:finished|done) (?:saving|writing|compil|evaluat|validat|building)"
+        rb"|" + _SAVED + rb" (?:\S+ )?(?:saved|is ready)|\bsaved\b|time to load \w+ op|loading extension module"
+        rb"|compil\w+ (?:done|finished|complete|took)|done with compil|autotuning takes|100%\|"
+        rb"|(?:eval|val|valid|validation)[_/ ]loss|eval_runtime|validate step|traceback \(most",
+    ),
+    (
+        "saving a checkpoint",
+        rb"\b(?:saving|writing|dumping)\b.{0,40}" + _SAVED + rb"|\bsaving \S+\.(?:pt|bin|safetensors)"
+        rb"|is (?:about|begin) to (?:be )?save|checkpointing to|local_global_step_folder",
+    ),
+    (
+        "compiling",
+        rb"\bcompiling\b|building extension module|emitting ninja build|\[\d+/\d+\] \S*(?:c\+\+|g\+\+|nvcc|hipcc)"
+        rb"|\bautotun(?:e|ing) |capturing cuda graph|using \S+ as pytorch extensions root",
+    ),
+    (
+        "evaluating",
+        rb"\b(?:running|start\w*|begin\w*) (?:the )?(?:eval|validat|predict)|\b(?:evaluating|validating)\b"
+        rb"|(?:validation|evaluation|eval|testing|sanity checking)[\w ]{0,16}: +(?:\d+%)?\||(?:iter|epoch)\(val\)",
+    ),
+    (None, rb"\bloss\b|_loss|\b(?:step|iter|iteration)[ :=]+\d|\d/\d+ \[\d\d:"),
 )
 
 
@@ -58,6 +55,6 @@ def activity(chunk: bytes) -> Activity | None:
     for line in reversed(chunk[-_TAIL_BYTES:].splitlines()):
         text = without_escapes(line).lower()
         for name, pattern in _UNDER_WAY:
-            if pattern.search(text):
+            if re.search(pattern, text):
                 return name
     return None

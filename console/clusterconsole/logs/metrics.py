@@ -7,11 +7,12 @@ from typing import NamedTuple
 from clusterconsole.errors import UsageError
 from clusterconsole.logs.fields import Convert
 from clusterconsole.logs.labels import WEAK
-from clusterconsole.logs.layouts import Kind, Layout, layouts_of
-from clusterconsole.logs.shapes import ShapeCache, split, without_escapes
+from clusterconsole.logs.layouts import Kind, Layout, layouts_of, may_hold_figures
+from clusterconsole.logs.shapes import ShapeCache, shape_of, split, with_even_fractions, without_escapes
 from clusterconsole.logs.timeline import Point as Point
 from clusterconsole.logs.timeline import Timeline
 
+_LONG_LINE = 200
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)", re.IGNORECASE)
 
 
@@ -34,6 +35,7 @@ class MetricReader:
         self._timeline = Timeline()
         self._bar_total: float | None = None  # of the bar taken for the training bar
         self._bar_done = True
+        self._bar_was_preparation = False  # it seems: it had no name, and ended before any loss was printed
         self._rival_total: float | None = None  # of the latest bar, if it was plain and was turned away
 
     @property
@@ -53,7 +55,7 @@ class MetricReader:
         for line, shape in zip(*split(chunk), strict=True):
             found = plans.get(shape)
             if found is None:
-                found = plans.learn(shape, line)
+                line, found = self._learn(line, shape)
             own = self._own_metrics(line) if custom else None
             if own and not found:
                 found = (_Plan(training, (), None, 0),)
@@ -66,10 +68,27 @@ class MetricReader:
                 if kind is not training:
                     self._take_other(kind, point, counter, line[start:])
                 elif "step" in point:
+                    if self._bar_was_preparation and "loss" in point:
+                        self._forget_bar(point)
                     timeline.add_step(point, counter)
                 else:
                     self._take_stepless(point, line[start:])
         return timeline.changes
+
+    def _learn(self, line: bytes, shape: bytes) -> tuple[bytes, tuple[_Plan, ...]]:
+        if not may_hold_figures(line):
+            return line, self._plans.remember(shape, ())
+        if len(line) > _LONG_LINE:
+            line = with_even_fractions(line)
+            shape = shape_of(line)
+        known = self._plans.get(shape)
+        return line, self._plans.learn(shape, line) if known is None else known
+
+    def _forget_bar(self, point: Point) -> None:
+        if point["step"] + 1 < self.last.get("step", 0):
+            self._timeline.start_over()
+            self._bar_total = None
+        self._bar_was_preparation = False
 
     def _take_stepless(self, point: Point, text: bytes) -> None:
         if self._rival_total and "loss" in point and "loss" not in self.last:
@@ -86,6 +105,7 @@ class MetricReader:
             if total != self._bar_total and "step" in self.last and "loss" not in self.last:
                 self._timeline.start_over()
             self._bar_total, self._bar_done, self._rival_total = total, point["step"] == total, None
+            self._bar_was_preparation = self._bar_done and kind is Kind.PLAIN_BAR and "loss" not in self.last
             self._timeline.add_step(point, counter)
         else:
             self._rival_total = point.get("total_steps") if kind is Kind.PLAIN_BAR else None

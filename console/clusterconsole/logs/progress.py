@@ -3,6 +3,7 @@
 import math
 import re
 
+from clusterconsole.logs.layouts import may_hold_figures
 from clusterconsole.logs.metrics import MetricReader, Point
 from clusterconsole.logs.shapes import LINE_LIMIT
 
@@ -28,14 +29,16 @@ class Progress:
     def diverged(self) -> bool:
         return self.nan_line is not None and (self._loss_is_nan or self.nan_points > 1)
 
-    def feed(self, lines: list[bytes]) -> None:
-        """Only how a long stretch ends matters, so its middle is read only if that has no loss, or a NaN."""
+    def feed(self, lines: list[bytes], is_awaited: bool) -> None:
+        """Unless an error awaits the answer, a long stretch that ends in sound losses need not be read through."""
         end = lines[-_END_LINES:]
-        if len(lines) <= 2 * _END_LINES or _NOT_FINITE.search(b"\n".join(end)) or not self._read(end):
+        is_enough = len(lines) > 2 * _END_LINES and not is_awaited and not _NOT_FINITE.search(b"\n".join(end))
+        if not (is_enough and self._read(end)):
             self._read(lines)
 
     def _read(self, lines: list[bytes]) -> bool:
-        points = self._reader.feed(b"\n".join(lines), stream=0)
+        text = b"\n".join(lines)
+        points = self._reader.feed(text, stream=0) if may_hold_figures(text) else []
         for point in points:
             self._count(point)
         if self.nan_points and self.nan_line is None:

@@ -63,8 +63,11 @@ def rules_for(shape: bytes) -> list[Rule]:
     """The rules that a lower-case line of this shape may match, the strongest first."""
     index = _index()
     words = index.keys() & shape.translate(_LETTERS).split()
-    shape = _single_spaced(shape) if words else shape
-    found = [entry for word in words for entry in index[word] if _in_order(entry[1], shape)]
+    if not words:
+        return []
+    shape = _single_spaced(shape)
+    likely = (entry for word in words for entry in index[word] if entry[1][0] in shape and entry[1][-1] in shape)
+    found = [entry for entry in likely if _in_order(entry[1], shape)]
     return [rule for _, _, rule in sorted(found, key=lambda entry: (-entry[2].weight, entry[0]))]
 
 

@@ -1,7 +1,7 @@
 """Lines by their shape. A log repeats a few shapes with new digits, so each is studied only once."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -10,6 +10,7 @@ LINE_LIMIT = 16_384
 _CACHE_BYTES = 8_000_000
 _ENTRY_BYTES = 200
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_FRACTION = re.compile(rb"\.\d{10,21}")
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 
 
@@ -28,8 +29,13 @@ def split(chunk: bytes) -> tuple[list[bytes], list[bytes]]:
     return lines, shape_of(chunk).splitlines()
 
 
+def with_even_fractions(line: bytes) -> bytes:
+    """Long fractions padded with zeros. A line of many unrounded floats would otherwise never have the same shape."""
+    return _LONG_FRACTION.sub(lambda match: match[0].ljust(22, b"0"), line)
+
+
 def without_escapes(line: bytes) -> bytes:
-    return _ESCAPE.sub(b"", line)
+    return _ESCAPE.sub(b"", line) if b"\x1b" in line else line
 
 
 def blank_escapes(line: bytes) -> bytes:
@@ -45,8 +51,14 @@ class ShapeCache(dict[bytes, T], Generic[T]):
         self._study = study
         self._bytes = 0
 
+    def of(self, shapes: Iterable[bytes]) -> dict[bytes, T]:
+        """The shapes that there is something to say of, for a study that needs no more than the shape."""
+        return {s: found for s in shapes if (found := self[s] if s in self else self.learn(s, s))}
+
     def learn(self, shape: bytes, line: bytes) -> T:
-        result = self._study(line)
+        return self.remember(shape, self._study(line))
+
+    def remember(self, shape: bytes, result: T) -> T:
         self._bytes += len(shape) + _ENTRY_BYTES
         if self._bytes > _CACHE_BYTES:
             self.clear()

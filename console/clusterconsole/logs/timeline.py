@@ -48,7 +48,7 @@ class Timeline:
         self._head_is_shared = True
         self._steps.trim()
         self._texts.trim()
-        if self._stream is not None and len(self._streams) < _STREAMS:
+        if self._stream in self._streams or len(self._streams) < _STREAMS:
             self._streams[self._stream] = self._stream_lap, self._positions
         self._stream = stream
         self._stream_lap, self._positions = self._streams.get(stream) or (self._lap, {})

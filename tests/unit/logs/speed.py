@@ -51,7 +51,9 @@ def prose(_):
 
 
 def repeated_errors(step):
-    return ["Traceback (most recent call last):", '  File "a.py", line 3, in f', "    g()", f"KeyError: {step}"][step % 4]
+    return ["Traceback (most recent call last):", '  File "a.py", line 3, in f', "    g()", f"KeyError: {step}"][
+        step % 4
+    ]
 
 
 def mixed(step):

@@ -1,0 +1,94 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from clusterconsole.logs import marks
+from clusterconsole.logs.causes import CAUSES
+from clusterconsole.logs.diagnosis import Diagnoser, first_cause
+from clusterconsole.logs.rules import all_rules, rules_for
+from clusterconsole.logs.shapes import shape_of
+
+OPTIONS = {"raised", "warned", "accompanied", "likely", "sigkill", "not_after_timeout", "near", "unless"}
+
+
+def diagnose(*lines):
+    diagnoser = Diagnoser()
+    diagnoser.feed("\n".join([*lines, ""]).encode())
+    return diagnoser.result()
+
+
+def test_every_rule_is_well_formed_and_can_be_found():
+    for rule in all_rules():
+        phrase = b" ".join(rule.pieces)
+        assert rule.cause in CAUSES
+        assert {option.partition("=")[0] for option in rule.options} <= OPTIONS
+        assert rule in rules_for(shape_of(phrase.lower())), phrase
+        assert rule.matches(phrase.lower()), phrase
+
+
+def test_the_manual_lists_every_cause_and_whether_it_is_retried():
+    manual = (Path(__file__).parents[3] / "docs/causes.md").read_text()
+    listed = dict(re.findall(r"(?m)^\| `(\w+)` \|.*\| (yes|no) \|$", manual))
+    assert listed == {name: "yes" if cause.retryable else "no" for name, cause in CAUSES.items()}
+
+
+def test_across_streams_a_cause_outweighs_its_echoes():
+    echo = diagnose("RuntimeError: Connection reset by peer")
+    waited = diagnose("[Rank 0] Watchdog caught collective operation timeout")
+    cause = diagnose("KeyError: 'text'")
+    assert (echo.follow_on, waited.follow_on, cause.follow_on) == (True, True, False)
+    assert first_cause([None, echo, waited, cause, diagnose("KeyError: 'later'")]) is cause
+    assert first_cause([None]) is None
+
+
+def test_a_bare_sigkill_is_only_likely_to_be_memory():
+    found = diagnose("failed (exitcode: -9) local_rank: 0")
+    assert (found.cause, found.likely, found.from_signal) == ("host_oom", True, True)
+    assert not diagnose("Out of memory: Killed process 7 (python)").likely
+
+
+def test_the_launchers_own_sigkill_is_no_cause():
+    assert (
+        diagnose("Unable to shutdown process 7 via 15, forcefully exiting via 9", "failed (exitcode: -9)").cause
+        == "unknown"
+    )
+
+
+def test_steps_that_trail_a_crash_do_not_excuse_it():
+    late = [f"step {step} loss 1.0" for step in range(5)]
+    assert diagnose("KeyError: 3", *late) is None
+    assert diagnose("KeyError: 3", *late, "failed (exitcode: 1) local_rank: 0").evidence == "KeyError: 3"
+
+
+def test_a_nan_hidden_between_bars_is_seen_line_by_line():
+    diagnoser = Diagnoser()
+    for step in (10, 20, 30):
+        diagnoser.feed(b" 1%%| | %d/900 [00:10<10:00, 1.00it/s]\r" % step)
+        diagnoser.feed(b"{'loss': 0.0, 'grad_norm': nan, 'epoch': 0.%d}\n" % step)
+    assert diagnoser.result().cause == "nan_loss"
+
+
+def test_evidence_holds_the_decisive_words_of_a_long_line():
+    found = diagnose("x" * 5000 + " \x1b[31mNo space left on device " + "y" * 5000)
+    assert "No space left on device" in found.evidence
+    assert len(found.evidence) <= 400
+
+
+@pytest.mark.parametrize(
+    ("log", "activity"),
+    [
+        (b"step 5 loss 1\nSaving model checkpoint to out/5\n", "saving a checkpoint"),
+        (b"saving checkpoint at iteration 5\nsuccessfully saved checkpoint\n", None),
+        (b"Building extension module cpu_adam...\n", "compiling"),
+        (b"***** Running Evaluation *****\n  Num examples = 9\n", "evaluating"),
+        (b"Compiling the model\nstep 1 loss 9\n", None),
+    ],
+)
+def test_what_is_under_way(log, activity):
+    assert marks.activity(log) == activity
+
+
+def test_error_lines():
+    assert marks.looks_like_error(b"[rank1]: ValueError: no")
+    assert not marks.looks_like_error(b"step 4 loss 2.0 error_rate 0.1")
