@@ -24,10 +24,12 @@ class Executed(Struct, frozen=True):
     dropped: int  # bytes past the limit
 
 
-async def execute(cluster: Cluster, command: Sequence[str], seconds: float | None) -> Answers[Executed]:
+async def execute(
+    cluster: Cluster, command: Sequence[str], seconds: float | None, names: Sequence[str] | None = None
+) -> Answers[Executed]:
     """A single word is bash; several are a program and its arguments, which stay as they are."""
     script = command[0] if len(command) == 1 else shlex.join(command)
-    return await cluster.each(lambda agent: _bash(agent, script, {}, seconds))
+    return await cluster.each(lambda agent: _bash(agent, script, {}, seconds), names)
 
 
 async def evaluate(agent: Agent, word: Word, env: Mapping[str, Word]) -> str:
