@@ -1,0 +1,98 @@
+"""The console: its first screen, its background work, and the palette."""
+
+import asyncio
+import importlib
+from collections.abc import Coroutine, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textual import events
+from textual.app import App, SystemCommand
+from textual.screen import Screen
+
+from clusterconsole.errors import ConsoleError
+from clusterconsole.runs.console import Console
+from clusterconsole.tui.actions import MOVES
+from clusterconsole.tui.live.draft import Draft
+from clusterconsole.tui.live.runs import RunFeed
+from clusterconsole.tui.live.workspace import Workspace
+from clusterconsole.tui.prompter import DialogPrompter
+from clusterconsole.tui.reporting import reporting, spawn
+from clusterconsole.tui.screens.acting import Acting
+from clusterconsole.tui.screens.cluster import Cluster
+from clusterconsole.tui.screens.view import View
+from clusterconsole.tui.themes import THEMES, first_theme
+
+if TYPE_CHECKING:
+    from clusterconsole.tui.tour import Tour
+
+
+class ConsoleApp(App[None], inherit_bindings=False):
+    TITLE = "clusterconsole"
+    COMMAND_PALETTE_BINDING = "ctrl+p"
+
+    def __init__(
+        self, console: Console, *, read_only: bool = False, job: Path | None = None, tour: bool = False
+    ) -> None:
+        super().__init__()
+        self.workspace = Workspace(console, RunFeed(console), Draft(job), read_only, [] if tour else None)
+        self.animation_level = "none"
+        self._tour: Tour | None = None
+        for theme in THEMES:
+            self.register_theme(theme)
+        self.theme = first_theme()
+        console.credentials.prompter = DialogPrompter(self)
+
+    def get_default_screen(self) -> Screen[Any]:
+        return Cluster(self.workspace)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for action in screen.offered() if isinstance(screen, View) else ():
+            if action not in MOVES and action.name != "palette":
+                run = partial(self.run_action, action.name, screen)
+                yield SystemCommand(
+                    f"{(action.hint or action.name).capitalize()}: {action.help}", f"key: {action.shown_keys[0]}", run
+                )
+
+    def on_ready(self) -> None:
+        """Nothing connects, and nothing slow is imported, before the first paint."""
+        workspace = self.workspace
+        self._spawn(workspace.runs.follow(self._spawn))
+        self._spawn(workspace.cards.follow(self._spawn))
+        self._spawn(workspace.runs.discover())
+        self._spawn(self._load_the_rest())
+
+    async def on_event(self, event: events.Event) -> None:
+        if self._tour and type(event) in (events.Key, events.MouseDown):
+            self._tour.drives = False
+        await super().on_event(event)
+
+    async def run_action(self, *args: Any, **options: Any) -> bool:
+        """Every key, click and command of the palette comes through here."""
+        was_handled = True
+        with reporting(self):
+            was_handled = await super().run_action(*args, **options)
+        if was_handled and isinstance(self.screen, Acting):
+            self.screen.redraw()
+        return was_handled
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        spawn(self, work)
+
+    async def _load_the_rest(self) -> None:
+        await asyncio.to_thread(importlib.import_module, "clusterconsole.tui.screens.tabs")
+        if self.workspace.guide is not None:
+            from clusterconsole.tui.tour import Tour
+
+            self._tour = Tour(self, self.workspace)
+            await self._tour.follow()
+
+
+async def run_console(
+    console: Console, *, read_only: bool = False, job: Path | None = None, tour: bool = False
+) -> None:
+    app = ConsoleApp(console, read_only=read_only, job=job, tour=tour)
+    await app.run_async()
+    if app.return_code:
+        raise ConsoleError("the console failed, as shown above", "Runs are not affected.")

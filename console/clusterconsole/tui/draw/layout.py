@@ -1,0 +1,53 @@
+"""How much of each node there is room to show."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+Form = Literal["panels", "rows", "tiles", "dots"]
+
+_NARROWEST_PANEL = 40
+_ROOMY_PANEL = 96
+
+
+class Crowd(NamedTuple):
+    nodes: int
+    slots: int  # the most cards on a node
+    name_width: int
+    panel_lines: int
+
+
+class Layout(NamedTuple):
+    form: Form
+    columns: int
+    cell_width: int
+    cell_height: int = 1
+    margin: int = 0  # before each line of cells
+    foot: int = 0  # lines kept for the chosen node and the legend
+
+    def rows(self, count: int) -> int:
+        return -(-count // self.columns)
+
+    def height(self, count: int) -> int:
+        return self.rows(count) * self.cell_height + self.foot
+
+
+def choose(crowd: Crowd, width: int, height: int, wanted: Form | None = None) -> Layout:
+    """The richest in which all nodes fit; else the densest, which then scrolls."""
+    layouts = [layout for layout in _layouts(crowd, width, height) if wanted in (None, layout.form)]
+    fitting = (layout for layout in layouts if layout.height(crowd.nodes) <= height)
+    return next(fitting, layouts[0] if wanted else min(layouts, key=lambda layout: layout.height(crowd.nodes)))
+
+
+def _layouts(crowd: Crowd, width: int, height: int) -> Iterator[Layout]:
+    most = max(1, min(crowd.nodes, width // _NARROWEST_PANEL))
+    for columns in range(max(1, min(most, width // _ROOMY_PANEL)), most + 1):
+        yield Layout("panels", columns, width // columns, crowd.panel_lines + 2)
+    for columns in range(1, max(1, width // (crowd.name_width + crowd.slots + 52)) + 1):
+        yield Layout("rows", columns, width // columns)
+    foot = 2 if height > 7 else 1 if height > 3 else 0
+    tile = crowd.name_width + crowd.slots + 4
+    yield Layout("tiles", max(1, width // tile), tile, foot=foot)
+    margin = crowd.name_width + 2
+    for cell_width in (4, 3, 2, 1):
+        columns = max(1, (width - margin) // cell_width)
+        yield Layout("dots", columns - columns % 8 or columns, cell_width, margin=margin, foot=foot)

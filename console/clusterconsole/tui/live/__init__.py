@@ -1,0 +1,1 @@
+"""What the screens show, kept current in the background."""

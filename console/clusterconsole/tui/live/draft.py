@@ -1,0 +1,58 @@
+"""The launch that is being put together, and the job files to choose from."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from clusterconsole.runs.console import Console
+from clusterconsole.spec.job import Job
+from clusterconsole.spec.job_file import load_job
+from clusterconsole.spec.ranges import fold
+
+_LAUNCHER = re.compile(rb"""(?:^|[\s{,\xbf\xfe\xff])["']?launcher["']?\s*:""")
+_HEAD_BYTES = 64 << 10
+
+
+@dataclass
+class Draft:
+    path: Path | None = None
+    nodes: str | None = None  # in place of the job's own
+    steps: list[str] = field(default_factory=list)  # none stands for all
+    overrides: dict[str, str] = field(default_factory=dict)
+    queue: bool = False
+
+    @classmethod
+    def of(cls, job: Job, *, queue: bool) -> "Draft":
+        """As an earlier run had it."""
+        nodes = {step.nodes for step in job.steps}
+        named = only if len(nodes) == 1 and isinstance(only := nodes.pop(), str) else None
+        return cls(Path(job.path), named, [step.name for step in job.steps], dict(job.overrides), queue)
+
+    def where(self, marked: Collection[str]) -> str | None:
+        return self.nodes or fold(marked) or None
+
+    def job(self, console: Console, marked: Collection[str]) -> Job | None:
+        """Read afresh, since the file may have been edited."""
+        if self.path is None:
+            return None
+        return console.place(load_job(self.path, self.overrides, self.steps), self.where(marked))
+
+
+def find_jobs() -> list[Path]:
+    """The job files in this folder, and then those one folder down."""
+    found = []
+    for pattern in ("*.y*ml", "[!.]*/*.y*ml"):
+        for path in sorted(filter(os.path.isfile, Path().glob(pattern))):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                if _LAUNCHER.search(file.read(_HEAD_BYTES).replace(b"\0", b"")):  # UTF-16 too
+                    found.append(path)
+    return found
+
+
+def shown_path(path: Path) -> str:
+    with contextlib.suppress(ValueError, OSError):
+        return str(path.absolute().relative_to(Path.cwd()))
+    return str(path)

@@ -1,0 +1,37 @@
+"""Lines that are still being drawn, as a progress bar is. They stay at the foot of the log until they are done."""
+
+from clusterconsole.runs.reading import Part, as_drawn
+from clusterconsole.runs.store.logbook import Entry, Logbook, Source
+from clusterconsole.tui.log.pages import Folder, Row
+
+_LOOK_BACK_ENTRIES = 4096
+_TAIL_BYTES = 4096
+
+
+class Bars:
+    def __init__(self, log: Logbook) -> None:
+        self._log = log
+        self._seen = 0
+        self._open: dict[Source, Entry] = {}
+
+    def catch_up(self) -> None:
+        count = len(self._log)
+        if count - self._seen > _LOOK_BACK_ENTRIES:  # what was skipped may have finished them
+            self._open, self._seen = {}, count - _LOOK_BACK_ENTRIES
+        for source, entry in {entry.source: entry for entry in self._log.entries(self._seen, count)}.items():
+            if self._log.read_at(entry.position + entry.length - 1, 1) == b"\r":
+                self._open[source] = entry
+            else:
+                self._open.pop(source, None)
+        self._seen = count
+
+    def rows(self, part: Part, most: int) -> list[Row]:
+        """Of the latest attempt only: an earlier one's will never be finished."""
+        attempt = max((source[:2] for source in self._open), default=None)
+        folder = Folder()
+        for source, entry in sorted(self._open.items()):
+            if source[:2] == attempt and source in part:
+                length = min(entry.length, _TAIL_BYTES)
+                if text := as_drawn(self._log.read_at(entry.position + entry.length - length, length))[1]:
+                    folder.add(entry.position, text, source, 0)
+        return folder.rows[:most]

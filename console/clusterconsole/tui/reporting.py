@@ -1,0 +1,38 @@
+"""Errors become messages."""
+
+import contextlib
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+from textual.app import App
+from textual.dom import DOMNode
+from textual.notifications import SeverityLevel
+
+from clusterconsole.errors import ConsoleError
+from clusterconsole.text import one_line
+
+_SECONDS: dict[SeverityLevel, float] = {"information": 4, "warning": 12, "error": 12}
+
+
+def tell(app: App[Any], text: str, severity: SeverityLevel = "information") -> None:
+    app.notify(one_line(text, 600), severity=severity, timeout=_SECONDS[severity], markup=False)
+
+
+@contextlib.contextmanager
+def reporting(app: App[Any]) -> Iterator[None]:
+    try:
+        yield
+    except ConsoleError as error:
+        tell(app, f"Error: {error.message}. {error.fix or ''}", "error")
+    except OSError as error:
+        tell(app, f"Error: {error}", "error")
+
+
+def spawn(owner: DOMNode, work: Coroutine[Any, Any, None], group: str | None = None) -> None:
+    """In the background, for as long as `owner` lives, and in place of any earlier work of the `group`."""
+
+    async def reported() -> None:
+        with reporting(owner.app):
+            await work
+
+    owner.run_worker(reported(), group=group or "default", exclusive=bool(group), description="")

@@ -1,0 +1,149 @@
+"""The first screen: every node's cards, and below them the run in progress."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+from textual.widget import Widget
+
+from clusterconsole.errors import UsageError
+from clusterconsole.runs.store.run import Run
+from clusterconsole.spec.selection import select
+from clusterconsole.tui.draw import nodes, runs
+from clusterconsole.tui.draw.layout import Form
+from clusterconsole.tui.draw.lines import Line, fit, joined, spread, wrap
+from clusterconsole.tui.live.cards import NodeView
+from clusterconsole.tui.live.workspace import Workspace
+from clusterconsole.tui.screens.execute import ask_for_command
+from clusterconsole.tui.screens.managing import Managing
+from clusterconsole.tui.screens.node import NodeScreen
+from clusterconsole.tui.widgets.board import Board
+from clusterconsole.tui.widgets.canvas import Caption
+from clusterconsole.tui.widgets.logview import LogView
+
+_ORDERS: dict[str, Callable[[NodeView], float | None]] = {  # the greatest first
+    "name": lambda _: None,
+    "load": lambda node: nodes.load_of(node.cards).util,
+    "memory": lambda node: nodes.load_of(node.cards).memory,
+    "temperature": lambda node: nodes.load_of(node.cards).temperature_c,
+    "trouble": lambda node: bool(node.trouble) + (node.condition != "fresh"),
+}
+_FORMS: tuple[Form | None, ...] = (None, "panels", "rows", "tiles", "dots")
+_SHARE_FOR_THE_LOG = 0.35
+
+
+class Cluster(Managing, kind="cluster"):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.mover = self._board = Board(workspace, has_cursor=True)
+        self._all = workspace.nodes()
+        self._order = "name"
+        self._tail: LogView | None = None
+
+    def body(self) -> Iterable[Widget]:
+        self._board.when_empty = "No node matches the filter. Esc clears it."
+        return Caption(self._summary), self._board, Caption(self._advice)
+
+    def run_at_hand(self) -> Run | None:
+        return self.workspace.runs.current
+
+    def update(self) -> None:
+        shown = self._filtered() if self.filter_text else self._all
+        if self._order != "name":
+            shown = sorted(shown, key=lambda node: -(_ORDERS[self._order](node) or 0))
+        self._board.show(shown)
+        run = self.run_at_hand()
+        if self._tail and self._tail.run is not run:
+            self._tail.remove()
+            self._tail = None
+        if run and not self._tail:
+            self._tail = LogView(run, lambda: self._run_title(run))
+            self.mount(self._tail)
+        width, height = self.app.size
+        room = height - 3 - (self.workspace.guide is not None) - len(self._advice(width - 2))
+        self._board.fit_within(width, room - int(room * _SHARE_FOR_THE_LOG) * bool(run))
+
+    def can_open(self) -> bool:
+        return self._board.chosen is not None
+
+    async def action_open(self) -> None:
+        assert self._board.chosen
+        await self.open(NodeScreen(self.workspace, self._board.chosen))
+
+    def action_mark(self) -> None:
+        if self._board.chosen:
+            self.workspace.marked ^= {self._board.chosen.name}
+            self._board.move(1, 0)
+
+    def action_mark_all(self) -> None:
+        self.workspace.marked = set() if self.workspace.marked else {node.name for node in self._board.views}
+
+    def action_sort(self) -> None:
+        orders = list(_ORDERS)
+        self._order = orders[(orders.index(self._order) + 1) % len(orders)]
+        self._board.show(())  # the cursor goes to the first
+
+    def action_view(self) -> None:
+        self._board.wanted = _FORMS[(_FORMS.index(self._board.wanted) + 1) % len(_FORMS)]
+
+    def can_retry(self) -> bool:
+        return any(node.error for node in self._all)
+
+    def action_retry(self) -> None:
+        for node in self._all:
+            node.agent.allow_retry()
+
+    async def action_execute(self) -> None:
+        await ask_for_command(self, self.workspace.targets)
+
+    async def action_run(self) -> None:
+        self.workspace.chosen_run = None
+        await super().action_run()
+
+    async def action_log(self) -> None:
+        self.workspace.chosen_run = None
+        await super().action_log()
+
+    def _filtered(self) -> list[NodeView]:
+        if "[" in self.filter_text or "," in self.filter_text:
+            with contextlib.suppress(UsageError):
+                named = {node.name for node in select(self.workspace.console.nodes, self.filter_text)}
+                return [node for node in self._all if node.name in named]
+        return [node for node in self._all if self.matches(self._words_of(node))]
+
+    def _words_of(self, node: NodeView) -> list[str]:
+        holders = {nodes.holder(node, card, self.workspace.holder_name)[0] for card in node.cards}
+        groups = (f"@{group}" for group in node.agent.node.groups)
+        if node.condition != "fresh":
+            return [node.name, *groups, node.condition]
+        use = "idle" if holders == {"idle"} else "busy" if holders - {""} else ""
+        return [node.name, *groups, use, *(holders - {"idle"}), *{card.name or card.kind for card in node.cards}]
+
+    def _summary(self, width: int) -> list[Line]:
+        marked, wanted = self.workspace.marked, self._board.wanted
+        settings = [
+            self.filter_note(),
+            [(f"* {len(marked)} marked", "warn bold")] if marked else [],
+            [(f"by {self._order}", "accent")] if self._order != "name" else [],
+            [(f"as {wanted}", "accent")] if wanted else [],
+        ]
+        return [fit(joined([*settings, nodes.totals(self._board.views)]), width)]
+
+    def _advice(self, width: int) -> list[Line]:
+        workspace = self.workspace
+        if run := self.run_at_hand():
+            verdict = workspace.runs.state(run).verdict
+            return (
+                [spread([(f"✗ {verdict.headline}", "bad bold")], [("5 says more", "muted")], width)] if verdict else []
+            )
+        if not workspace.runs.is_listed or workspace.guide is not None:
+            return []
+        if workspace.console.inventory.path is None:
+            text = "No inventory was found, so this is the only node. Write one with: clusterconsole init"
+        else:
+            text = "No run is in progress. 2 checks the nodes" + ("." if workspace.read_only else ", 4 launches a job.")
+        return wrap(text, width, "muted")
+
+    def _run_title(self, run: Run) -> Line:
+        state, others = self.workspace.runs.state(run), len(self.workspace.runs.under_way) - 1
+        title = runs.title(run.plan, state, is_stopping=run.id in self.workspace.stopping)
+        return joined([title, runs.brief_progress(state), [(f"{others} more in History", "muted")] * (others > 0)])

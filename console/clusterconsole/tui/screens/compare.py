@@ -1,0 +1,51 @@
+"""Runs, or one run's steps, as a table and as curves laid over each other."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from textual.widget import Widget
+
+from clusterconsole.runs import comparison
+from clusterconsole.runs.store.run import Run
+from clusterconsole.tui.draw.lines import Line, table
+from clusterconsole.tui.live.workspace import Workspace
+from clusterconsole.tui.screens.view import View
+from clusterconsole.tui.widgets.document import Document
+from clusterconsole.tui.widgets.plots import Plots, letter_of
+
+_RECKON_EVERY_S = 2.0
+
+
+class Compare(View, kind="compare"):
+    def __init__(self, workspace: Workspace, runs: Sequence[Run]) -> None:
+        super().__init__(workspace)
+        self._runs = runs
+        self._rows: list[Line] = []
+        self._reckon_at = 0.0
+        self._plots = Plots()
+        self.mover = self._table = Document(lambda _: self._rows)
+
+    def body(self) -> Iterable[Widget]:
+        return self._table, self._plots
+
+    def on_screen_resume(self) -> None:
+        self.workspace.runs.shown = self._runs
+
+    def update(self) -> None:
+        states = [(run, self.workspace.runs.state(run)) for run in self._runs]
+        self._plots.show([(run, next(reversed(step.attempts), None)) for run, state in states for step in state.steps])
+        if time.monotonic() >= self._reckon_at:
+            self._reckon_at = time.monotonic() + _RECKON_EVERY_S
+            heading, *rows = table(comparison.HEADINGS, map(comparison.cells, comparison.compare(states)))
+            letters = (letter_of(place) for place in range(len(rows)))
+            lettered = (
+                [(f"{letter} ", f"{role} bold"), *row] for (letter, role), row in zip(letters, rows, strict=True)
+            )
+            self._rows = [[("  ", ""), *heading], *lettered]
+        self._table.set_height(min(len(self._rows), self.app.size.height // 2 - 1))
+
+    def can_metric(self) -> bool:
+        return len(self._plots.metrics) > 2
+
+    def action_metric(self) -> None:
+        self._plots.next_metric()

@@ -1,0 +1,149 @@
+"""Questions: yes or no, a line of text, or one of a list."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Input
+
+from clusterconsole.errors import ConsoleError
+from clusterconsole.tui.actions import MOVES, Action
+from clusterconsole.tui.draw.lines import Line, harmless, wrap
+from clusterconsole.tui.screens.acting import Acting
+from clusterconsole.tui.widgets.buttons import Buttons, button
+from clusterconsole.tui.widgets.canvas import Picture
+from clusterconsole.tui.widgets.document import Document
+from clusterconsole.tui.widgets.table import Table
+
+Answer = TypeVar("Answer")
+
+_CANCEL = Action("cancel", "escape", "cancel", "")
+_WIDEST = 100
+
+
+def _bindings(*actions: Action) -> list[BindingType]:
+    return [Binding(action.keys, action.name, priority=True) for action in actions]
+
+
+class Dialog(Acting, ModalScreen[Answer | None]):
+    DEFAULT_CSS = """
+    Dialog { align: center middle; background: $background 50%; }
+    Dialog > Vertical { height: auto; border: round $primary; background: $background; }
+    Dialog.dangerous > Vertical { border: round $error; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "app.quit", priority=True)]
+
+    def __init__(self, heading: str, yes: Action) -> None:
+        super().__init__()
+        self.heading = heading
+        self._yes = yes
+        self.set_class(yes.effect == "dangerous", "dangerous")
+
+    @property
+    def room(self) -> int:
+        return min(_WIDEST, self.app.size.width - 2) - 4
+
+    def body(self) -> list[Widget]:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        heading = wrap(self.heading, self.room, "bold", (" ", ""))[: max(1, self.app.size.height - 8)]
+        top = Picture(lambda *_: heading)
+        top.set_height(len(heading))
+        frame = Vertical(top, *self.body(), Buttons(lambda: ([button(self._yes), button(_CANCEL)], [])))
+        frame.styles.width = self.room + 4
+        yield frame
+
+    def answer(self, answer: Answer | None) -> None:
+        if self.is_active:
+            self.dismiss(answer)
+
+    def action_cancel(self) -> None:
+        self.answer(None)
+
+
+class Confirm(Dialog[bool]):
+    BINDINGS = _bindings(Action("yes", "y", "", ""), _CANCEL._replace(keys="escape,n,q"), *MOVES)
+
+    def __init__(self, question: str, verb: str, lines: Sequence[Line] = ()) -> None:
+        super().__init__(question, Action("yes", "y", verb, "", "dangerous"))
+        self._count = len(lines)
+        self.mover = self._document = Document(lambda _: lines)
+
+    def body(self) -> list[Widget]:
+        self._document.set_height(min(self._count, self.app.size.height - 8))
+        self._document.styles.margin = (1, 0)
+        return [self._document]
+
+    def action_yes(self) -> None:
+        self.answer(True)
+
+
+class Choose(Dialog[int]):
+    BINDINGS = _bindings(Action("take", "enter", "", ""), _CANCEL._replace(keys="escape,q"), *MOVES)
+
+    def __init__(self, heading: str, options: Sequence[str], first: int = 0) -> None:
+        super().__init__(heading, Action("take", "enter", "choose", ""))
+        self.mover = self._table = Table[int]([""], lambda place: [(options[place], "")], int, "take")
+        self._table.show(range(len(options)))
+        self._table.move(0, first)
+
+    def body(self) -> list[Widget]:
+        self._table.set_height(min(len(self._table.items), self.app.size.height - 8))
+        return [self._table]
+
+    def action_take(self) -> None:
+        self.answer(self._table.cursor)
+
+
+class Ask(Dialog[str]):
+    """At the foot of the screen. `check` is given the answer, and keeps the question open by raising ConsoleError."""
+
+    DEFAULT_CSS = """
+    Ask { align: center bottom; background: $background 0%; }
+    Ask Input, Ask Input:focus { height: 1; border: none; padding: 0 1; margin: 0 1; background: $surface; }
+    """
+    BINDINGS = _bindings(_CANCEL)
+
+    def __init__(
+        self,
+        question: str,
+        text: str = "",
+        *,
+        is_secret: bool = False,
+        check: Callable[[str], object] = lambda _: None,
+        on_change: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        super().__init__(question, Action("take", "enter", "done", ""))
+        self._input = Input(harmless(text), password=is_secret)
+        self._input.cursor_blink = False
+        self._check, self._on_change = check, on_change
+        self._complaint: list[Line] = []
+        self._complaint_picture = Picture(lambda *_: self._complaint)
+
+    def body(self) -> list[Widget]:
+        self._complaint_picture.set_height(0)
+        return [self._input, self._complaint_picture]
+
+    def on_mount(self) -> None:
+        self.set_focus(self._input)
+
+    def on_input_changed(self) -> None:
+        self._on_change(self._input.value)
+
+    def on_input_submitted(self) -> None:
+        self.action_take()
+
+    def action_take(self) -> None:
+        try:
+            self._check(self._input.value)
+        except ConsoleError as error:
+            self._complaint = wrap(f"{error.message}. {error.fix or ''}", self.room, "bad", (" ✗ ", "bad"))[:3]
+            self._complaint_picture.set_height(len(self._complaint))
+            self.redraw()
+        else:
+            self.answer(self._input.value)

@@ -1,0 +1,76 @@
+"""Every run that this machine knows, the newest first."""
+
+from collections.abc import Iterable
+
+from textual.widget import Widget
+
+from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.wording import RUN_HEADINGS, run_cells
+from clusterconsole.text import plural
+from clusterconsole.tui.draw.lines import Line, Span, fit, joined, tinted
+from clusterconsole.tui.live.workspace import Workspace
+from clusterconsole.tui.screens.compare import Compare
+from clusterconsole.tui.screens.managing import Managing
+from clusterconsole.tui.screens.run import RunView
+from clusterconsole.tui.widgets.canvas import Caption
+from clusterconsole.tui.widgets.table import Table
+
+
+class History(Managing, kind="history"):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        spare = ("BY", "NODES", "TOOK")
+        self.mover = self._table = Table[Run]((" ", *RUN_HEADINGS), self._cells, lambda run: run.id, "open", spare)
+        self._marked: set[str] = set()
+
+    def body(self) -> Iterable[Widget]:
+        return Caption(self._summary), self._table
+
+    def run_at_hand(self) -> Run | None:
+        return self._table.chosen
+
+    def update(self) -> None:
+        runs = self.workspace.runs.runs
+        self._table.show([run for run in runs if not self.filter_text or self.matches(self._words_of(run))])
+        advice = "There are no runs yet." + ("" if self.workspace.read_only else " 4 launches a job.")
+        self._table.when_empty = "No run matches the filter. Esc clears it." if runs else advice
+
+    def can_open(self) -> bool:
+        return self._table.chosen is not None
+
+    can_mark = can_compare = can_open
+
+    async def action_open(self) -> None:
+        assert self._table.chosen
+        await self.open(RunView(self.workspace, self._table.chosen))
+
+    def action_mark(self) -> None:
+        assert self._table.chosen
+        self._marked ^= {self._table.chosen.id}
+        self._table.move(0, 1)
+
+    async def action_compare(self) -> None:
+        assert self._table.chosen
+        marked = [run for run in self.workspace.runs.runs if run.id in self._marked]
+        await self.open(Compare(self.workspace, marked or [self._table.chosen]))
+
+    def _words_of(self, run: Run) -> list[str]:
+        state = self.workspace.runs.state(run)
+        cause = state.verdict.cause if state.verdict else ""
+        nodes = state.latest.nodes if state.latest else ()
+        return [run.id, run.plan.job.name, state.state, run.plan.launched_by, cause, *nodes]
+
+    def _cells(self, run: Run) -> list[Span]:
+        mark = ("*" if run.id in self._marked else "", "warn bold")
+        return [mark, *map(tinted, run_cells(run.plan, self.workspace.runs.state(run)))]
+
+    def _summary(self, width: int) -> list[Line]:
+        under_way, unreadable = len(self.workspace.runs.under_way), self.workspace.console.history.unreadable
+        parts = [
+            [(plural(len(self._table.items), "run"), "bold")],
+            self.filter_note(),
+            [(f"{under_way} under way", "accent")] if under_way else [],
+            [(f"* {len(self._marked)} marked", "warn bold")] if self._marked else [],
+            *([(f"! {error.message}", "warn")] for error in list(unreadable.values())[:1]),
+        ]
+        return [fit(joined(parts), width)]

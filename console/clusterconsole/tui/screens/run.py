@@ -1,0 +1,67 @@
+"""One run on one screen: its verdict, progress, curves, cards and log."""
+
+from collections.abc import Iterable
+
+from textual.widget import Widget
+
+from clusterconsole.runs.store.run import Run
+from clusterconsole.spec.ranges import fold
+from clusterconsole.tui.draw import runs, verdicts
+from clusterconsole.tui.draw.lines import Line, fit, joined
+from clusterconsole.tui.live.workspace import Workspace
+from clusterconsole.tui.screens.compare import Compare
+from clusterconsole.tui.screens.log import Reading
+from clusterconsole.tui.screens.page import Page
+from clusterconsole.tui.widgets.board import Board
+from clusterconsole.tui.widgets.canvas import Caption
+from clusterconsole.tui.widgets.plots import Plots
+
+_LEAST_FOR_PLOTS = 5
+
+
+class RunView(Reading, kind="run"):
+    def __init__(self, workspace: Workspace, run: Run) -> None:
+        super().__init__(workspace, run)
+        self._plots = Plots()
+        self._board = Board(workspace, has_cursor=False)
+
+    def body(self) -> Iterable[Widget]:
+        self._board.when_empty = "Its nodes are not in this inventory, so their cards cannot be read."
+        return Caption(self._heading), self._plots, self._board, self.log_view
+
+    def update(self) -> None:
+        state, (width, height) = self.state, self.app.size
+        room = height - 2 - (self.workspace.guide is not None) - len(self._heading(width - 2))
+        self._plots.show([(self.run, state.latest)])
+        for_plots = min(14, room * 3 // 8) if self._plots.metrics else 0
+        self._plots.set_height(for_plots if for_plots >= _LEAST_FOR_PLOTS else 0)
+        if state.is_over:  # the cards are no longer this run's
+            self._board.set_height(0)
+        else:
+            self._board.show(self.workspace.nodes_of(self.run))
+            self._board.fit_within(width, (room - for_plots) * 2 // 5 if height < 40 else (room - for_plots) * 3 // 5)
+
+    def can_metric(self) -> bool:
+        return len(self._plots.metrics) > 2
+
+    def action_metric(self) -> None:
+        self._plots.next_metric()
+
+    def can_compare(self) -> bool:
+        return len(self.state.steps) > 1
+
+    async def action_compare(self) -> None:
+        await self.open(Compare(self.workspace, [self.run]))
+
+    async def action_details(self) -> None:
+        await self.open(Page(self.workspace, lambda width: verdicts.details(self.run.plan, self.state, width)))
+
+    def _heading(self, width: int) -> list[Line]:
+        state = self.state
+        where = [(f"on {fold(state.latest.nodes)}", "muted")] if state.latest else []
+        progress = runs.progress(state, width)
+        return [
+            *verdicts.alerts(state, width, 2 if self.app.size.height < 40 else 4),
+            fit(joined([self.run_title(), where]), width),
+            *([fit(progress, width)] if progress[0][0] else []),
+        ]

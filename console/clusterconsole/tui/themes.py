@@ -1,0 +1,82 @@
+"""The dark and light themes, and what each role of text looks like in them."""
+
+import functools
+import os
+
+from rich.style import Style
+from textual.theme import Theme
+
+THEME_VARIABLE = "CLUSTERCONSOLE_THEME"
+COLOURLESS = "ansi-dark"  # Textual's own, which under NO_COLOR leaves the terminal's colours alone
+SERIES = ("accent", "violet", "good", "warn", "teal", "bad")
+
+_COLOURS = {
+    "dark": {
+        "text": "#d5d9e3",
+        "ground": "#14161c",
+        "band": "#20242f",
+        "selected": "#303a56",
+        "muted": "#8a92a6",
+        "faint": "#454c5e",
+        "accent": "#6cb6ff",
+        "cool": "#5878b8",
+        "violet": "#c09af5",
+        "teal": "#56d4c8",
+        "good": "#7fd48b",
+        "warn": "#ecc06a",
+        "bad": "#ff7b82",
+    },
+    "light": {
+        "text": "#24292f",
+        "ground": "#fcfcfa",
+        "band": "#e9ebef",
+        "selected": "#d2e2fa",
+        "muted": "#656d7a",
+        "faint": "#b9bfc9",
+        "accent": "#0a5fd0",
+        "cool": "#7c9fd6",
+        "violet": "#7d45d0",
+        "teal": "#0a7f7a",
+        "good": "#1a7f37",
+        "warn": "#94620a",
+        "bad": "#c9202e",
+    },
+}
+_BACKGROUNDS = ("band", "selected")
+_WITHOUT_COLOUR = {"selected": "reverse", "muted": "dim", "faint": "dim"}
+
+THEMES = [
+    Theme(
+        name,
+        primary=colours["accent"],
+        accent=colours["accent"],
+        warning=colours["warn"],
+        error=colours["bad"],
+        success=colours["good"],
+        foreground=colours["text"],
+        background=colours["ground"],
+        surface=colours["band"],
+        panel=colours["band"],
+        dark=name == "dark",
+    )
+    for name, colours in _COLOURS.items()
+]
+
+
+def first_theme() -> str:
+    if os.environ.get("NO_COLOR") is not None:
+        return COLOURLESS
+    is_light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
+    named = os.environ.get(THEME_VARIABLE, "").lower()
+    return named if named in _COLOURS else "light" if is_light else "dark"
+
+
+@functools.lru_cache(maxsize=2048)
+def style_of(theme: str, role: str) -> Style:
+    """Later words win."""
+    if theme not in _COLOURS:
+        ours = _COLOURS["dark"]
+        return Style.parse(" ".join(_WITHOUT_COLOUR.get(word, "" if word in ours else word) for word in role.split()))
+    colours = _COLOURS[theme]
+    words = (f"on {colours[word]}" if word in _BACKGROUNDS else colours.get(word, word) for word in role.split())
+    return Style.parse(f"{colours['text']} on {colours['ground']} {' '.join(words)}")

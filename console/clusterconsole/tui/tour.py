@@ -1,0 +1,103 @@
+"""The demo's guide. It presses each next key itself, after a countdown, until the user presses one."""
+
+import asyncio
+import math
+import time
+from typing import Any, NamedTuple
+
+from textual import events
+from textual.app import App
+
+from clusterconsole.tui.draw.lines import Line
+from clusterconsole.tui.live.workspace import Workspace
+from clusterconsole.tui.screens.clean import Clean
+from clusterconsole.tui.screens.dialogs import Confirm
+from clusterconsole.tui.screens.launch import Launch
+from clusterconsole.tui.screens.preflight import Preflight
+from clusterconsole.tui.screens.run import RunView
+from clusterconsole.tui.screens.view import View
+
+PAUSE_S = 4.0
+_LOOK_EVERY_S = 0.1
+
+
+class Stage(NamedTuple):
+    text: str
+    key: str = ""
+    does: str = ""
+    pauses: float | None = 1.0  # before the tour presses the key; None where it never does
+
+
+class GuidedKey(events.Key):
+    """Pressed by the tour, not by the user."""
+
+    handler_name = events.Key.handler_name
+
+
+class Tour:
+    def __init__(self, app: App[Any], workspace: Workspace) -> None:
+        self.drives = True
+        self._app = app
+        self._workspace = workspace
+        self._has_cleaned = False
+
+    async def follow(self) -> None:
+        stage, since = None, 0.0
+        while True:
+            if (latest := self._stage()) != stage:
+                stage, since = latest, time.monotonic()
+            left_s = None
+            if self.drives and latest.key and latest.pauses:
+                left_s = since + latest.pauses * PAUSE_S - time.monotonic()
+                if left_s <= 0:
+                    self._app.post_message(GuidedKey(latest.key, None))
+                    since = time.monotonic()
+            self._show(_guide(latest, left_s))
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    def _show(self, guide: Line) -> None:
+        if guide != self._workspace.guide:
+            self._workspace.guide = guide
+            next(view for view in self._app.screen_stack[::-1] if isinstance(view, View)).redraw()
+
+    def _stage(self) -> Stage:
+        screen, workspace = self._app.screen, self._workspace
+        if isinstance(screen, Confirm):
+            return Stage("Nothing changes until you agree.", "y", "agrees", 0.5)
+        if not isinstance(screen, View):
+            return Stage("Answer below.", "escape", "cancels", None)
+        if run := workspace.run:
+            if not isinstance(screen, RunView):
+                return Stage("Quitting ends the demo's cluster.", "5", "shows the run", None)
+            if workspace.runs.state(run).is_over:
+                return Stage("The run has ended. Look around;", "q", "quits and clears the demo away", None)
+            return Stage("DeepSpeed is at work on both nodes.", "q", "quits and ends the demo's cluster", None)
+        if isinstance(screen, Clean):
+            return self._cleaning(screen)
+        if isinstance(screen, Preflight):
+            if screen.report is None:
+                return Stage("Every node is being checked, in the job's own environment.")
+            if screen.report.ok:
+                return Stage("Both nodes are ready.", "L", "launches the job", 0.75)
+            return Stage("Not ready: the fix is below.", "r", "checks again", None)
+        if isinstance(screen, Launch):
+            return Stage("This is what each node will run.", "L", "launches the job")
+        if self._has_cleaned:
+            return Stage("The nodes are clear.", "2", "checks them for the job")
+        return Stage("Two SSH nodes, on this machine.", "3", "looks for leftovers")
+
+    def _cleaning(self, screen: Clean) -> Stage:
+        if screen.is_busy:
+            return Stage("Asking both nodes what is running.")
+        if screen.picked:
+            return Stage("A crashed run left a process behind.", "enter", "kills it")
+        self._has_cleaned = True
+        return Stage("Nothing is left to clear.", "2", "checks the nodes for the job", 0.5)
+
+
+def _guide(stage: Stage, left_s: float | None) -> Line:
+    key = [(f" {stage.key.replace('escape', 'esc')}", "accent bold"), (f" {stage.does}", "")] if stage.key else []
+    countdown = (
+        [] if left_s is None else [(f" in {max(1, math.ceil(left_s))}", "warn bold"), (" · any key takes over", "")]
+    )
+    return [(stage.text, "bold"), *key, *countdown]

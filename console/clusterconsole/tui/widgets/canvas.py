@@ -1,0 +1,117 @@
+"""The base of every widget here: lines in, and only the changed ones out to the terminal."""
+
+from collections.abc import Callable, Sequence
+
+from rich.segment import Segment
+from textual import events
+from textual.geometry import Region
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from clusterconsole.tui.draw.lines import Line, harmless
+from clusterconsole.tui.themes import style_of
+
+FAR = 1 << 40  # a move that goes all the way
+_LINES_A_NOTCH = 3
+
+
+class Chosen(Message):
+    """The mouse has asked for an action, or has only changed what is to be drawn."""
+
+    def __init__(self, action: str | None = None) -> None:
+        super().__init__()
+        self.action = action
+
+
+class Canvas(Widget):
+    ALLOW_SELECT = False
+    DEFAULT_CSS = "Canvas { height: 1fr; }"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.auto_links = False
+        self._lines: Sequence[Line] = ()
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        raise NotImplementedError
+
+    def move(self, across: int, down: int) -> None:
+        """Move the cursor or the view, if there is one."""
+
+    def pick(self, x: int, y: int, clicks: int) -> str | None:
+        """Take a click, and name the action that it stands for."""
+        return None
+
+    @property
+    def page_length(self) -> int:
+        return max(1, self.size.height - 1)
+
+    def redraw(self) -> None:
+        width, height = self.size
+        if not (width and height and self.display):
+            return
+        before, self._lines = self._lines, self.draw(width, height)[:height]
+        rows = range(max(len(before), len(self._lines)))
+        if changed := [Region(0, y, width, 1) for y in rows if before[y : y + 1] != self._lines[y : y + 1]]:
+            self.refresh(*changed)
+
+    def set_height(self, height: int) -> None:
+        self.display = height > 0
+        if not (self.styles.height and self.styles.height.cells == height):
+            self.styles.height = height
+
+    def render_line(self, y: int) -> Strip:
+        theme, line = self.app.theme, self._lines[y] if y < len(self._lines) else ()
+        strip = Strip(Segment(harmless(text), style_of(theme, role)) for text, role in line if text)
+        return strip.adjust_cell_length(self.size.width, style_of(theme, ""))
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        if at := event.get_content_offset(self):
+            self.post_message(Chosen(self.pick(at.x, at.y, event.chain)))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.move(0, _LINES_A_NOTCH)
+        self.post_message(Chosen())
+
+    def on_mouse_scroll_up(self) -> None:
+        self.move(0, -_LINES_A_NOTCH)
+        self.post_message(Chosen())
+
+
+class Picture(Canvas):
+    """Fills the room that it is given with what a function draws."""
+
+    def __init__(self, lines: Callable[[int, int], Sequence[Line]]) -> None:
+        super().__init__()
+        self._draw = lines
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        return self._draw(width, height)
+
+
+class Caption(Canvas):
+    """As high as its lines, which may be none."""
+
+    DEFAULT_CSS = "Caption { height: 1; padding: 0 1; }"
+
+    def __init__(self, lines: Callable[[int], Sequence[Line]]) -> None:
+        super().__init__()
+        self._draw = lines
+        self._next: Sequence[Line] = ()
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        return self._next
+
+    def redraw(self) -> None:
+        self._next = self._draw(max(20, self.app.size.width - 2))
+        self.set_height(len(self._next))
+        super().redraw()
+
+
+def scrolled(top: int, cursor: int, room: int, count: int) -> int:
+    """The first of `count` things to show, so that the cursor is in view and the view moves little."""
+    return max(0, min(max(top, cursor - room + 1), cursor, count - room))

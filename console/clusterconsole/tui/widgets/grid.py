@@ -1,0 +1,113 @@
+"""Preflight's findings: a row a node, and a column a check."""
+
+from collections.abc import Iterable, Sequence
+
+from clusterconsole.checks.finding import CHECKS, Finding, Status
+from clusterconsole.tui.draw.lines import Line, cell, harmless, text_width, tinted
+from clusterconsole.tui.widgets.canvas import Canvas, scrolled
+
+SIGNS: dict[Status, str] = {"fail": "✗", "unknown": "?", "warn": "!", "pass": "✓"}  # the worst first
+_RANK = {status: rank for rank, status in enumerate(SIGNS)}
+_LONGEST_NAME = 16
+_WHOLE_JOB = "(job)"
+
+
+class Grid(Canvas):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_waiting = True
+        self.names: Sequence[str] = ()
+        self._cells: dict[tuple[str | None, str], list[Finding]] = {}
+        self._row = self._column = self._top = 0
+        self._edges: list[int] = []
+
+    @property
+    def checks(self) -> list[str]:
+        made = {check for _, check in self._cells} or {CHECKS[0]}
+        return [check for check in CHECKS if check in made]
+
+    @property
+    def rows(self) -> list[str | None]:
+        has_job = any(node is None for node, _ in self._cells)
+        return [*([None] if has_job else []), *self.names]
+
+    @property
+    def chosen(self) -> tuple[str | None, str] | None:
+        self.move(0, 0)
+        return (rows[self._row], self.checks[self._column]) if (rows := self.rows) else None
+
+    def clear(self) -> None:
+        self._cells = {}
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            found = self._cells.setdefault((finding.node, finding.check), [])
+            found[:] = sorted({*found, finding}, key=lambda each: (_RANK[each.status], each.message))
+
+    def findings(self, node: str | None, check: str) -> list[Finding]:
+        return self._cells.get((node, check), [])
+
+    def sharing(self, finding: Finding) -> list[str]:
+        """The nodes of which the same is said."""
+        alike = (each for name in self.names for each in self.findings(name, finding.check))
+        return [each.node for each in alike if each.node and each.message == finding.message]
+
+    def go_to_trouble(self, *, worst: bool = False) -> None:
+        """The worst cell, or the next that did not pass."""
+        checks = self.checks
+        troubles = [
+            (_RANK[found[0].status] if worst else (row, column) <= (self._row, self._column), row, column)
+            for row, node in enumerate(self.rows)
+            for column, check in enumerate(checks)
+            if (found := self.findings(node, check)) and found[0].status != "pass"
+        ]
+        if troubles:
+            _, self._row, self._column = min(troubles)
+
+    def move(self, across: int, down: int) -> None:
+        self._row = max(0, min(self._row + down, len(self.rows) - 1))
+        self._column = max(0, min(self._column + across, len(self.checks) - 1))
+
+    def pick(self, x: int, y: int, clicks: int) -> str | None:
+        if y:
+            self._row, self._column = self._top + y - 1, sum(x >= edge for edge in self._edges[1:])
+        return None
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        chosen, rows, checks = self.chosen, self.rows, self.checks
+        longest = max((text_width(harmless(name or _WHOLE_JOB)) for name in rows), default=0)
+        margin = min(_LONGEST_NAME, longest) + 3
+        widths = _widths(checks, width - margin)
+        self._edges = [margin + sum(widths[:column]) for column in range(len(widths))]
+        self._top = scrolled(self._top, self._row, height - 1, len(rows))
+        headings = [
+            (check[: room - 1].center(room), "accent bold" if column == self._column else "muted bold")
+            for column, (check, room) in enumerate(zip(checks, widths, strict=True))
+        ]
+        lines = [[(" " * margin, ""), *headings]]
+        for number, node in enumerate(rows[self._top : self._top + height - 1], self._top):
+            is_here = number == self._row
+            name = cell(f"{'▸' if is_here else ' '} {node or _WHOLE_JOB}", margin)
+            cells = zip(checks, widths, strict=True)
+            lines.append(
+                [(name, "accent bold" if is_here else ""), *(self._cell(node, *each, chosen) for each in cells)]
+            )
+        return lines
+
+    def _cell(self, node: str | None, check: str, room: int, chosen: object) -> tuple[str, str]:
+        if found := self.findings(node, check):
+            sign, role = SIGNS[found[0].status], f"{tinted(found[0].status)[1]} bold"
+        else:
+            sign, role = "…" if self.is_waiting else "·", "faint"
+        if (node, check) == chosen:
+            return f"[{sign}]".center(room), f"{role} selected"
+        return sign.center(room), role
+
+
+def _widths(checks: Sequence[str], room: int) -> list[int]:
+    """Long headings are cut short until all fit."""
+    options = ([max(4, min(len(check), most) + gap) for check in checks] for gap, most in _SPACINGS)
+    return next((widths for widths in options if sum(widths) <= room), [max(1, room // len(checks))] * len(checks))
+
+
+_SPACINGS = ((4, 9), (2, 9), *((1, most) for most in range(9, 2, -1)))

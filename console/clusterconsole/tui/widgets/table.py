@@ -1,0 +1,87 @@
+"""A list with a cursor. Only the rows in view are ever turned into cells."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, TypeVar
+
+from clusterconsole.tui.draw.lines import Line, Span, fit, harmless, in_columns, restyled, spread, text_width, wrap
+from clusterconsole.tui.widgets.canvas import Canvas, scrolled
+
+Item = TypeVar("Item")
+
+_WIDEST_COLUMN = 28
+_LEAST_FOR_THE_LAST = 20
+
+
+class Table(Canvas, Generic[Item]):
+    """The last column takes what is left. The `spare` ones are dropped, in order, to leave it enough."""
+
+    def __init__(
+        self,
+        headings: Sequence[str],
+        cells: Callable[[Item], Sequence[Span]],
+        key: Callable[[Item], Hashable],
+        opens: str,
+        spare: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        self.items: Sequence[Item] = ()
+        self.cursor = 0
+        self.when_empty = ""
+        self._headings, self._cells, self._key, self._opens, self._spare = headings, cells, key, opens, spare
+        self._widths = [len(heading) for heading in headings]  # they only grow, so that scrolling does not shake them
+        self._top = 0
+
+    @property
+    def chosen(self) -> Item | None:
+        return self.items[self.cursor] if self.items else None
+
+    def show(self, items: Sequence[Item]) -> None:
+        """The cursor stays with its item."""
+        keys = [self._key(item) for item in items]
+        key = self._key(self.items[self.cursor]) if self.items else None
+        self.items, self.cursor = items, keys.index(key) if key in keys else self.cursor
+        self.move(0, 0)
+
+    def move(self, across: int, down: int) -> None:
+        self.cursor = max(0, min(self.cursor + down, len(self.items) - 1))
+
+    def pick(self, x: int, y: int, clicks: int) -> str | None:
+        if not 0 <= (row := y - any(self._headings)) < len(self.items) - self._top:
+            return None
+        self.cursor = self._top + row
+        return self._opens if clicks == 2 else None
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        if not self.items:
+            return [[], *wrap(self.when_empty, width - 2, "muted", ("  ", ""))]
+        room = height - any(self._headings)
+        self._top = scrolled(self._top, self.cursor, room, len(self.items))
+        rows = [self._cells(item) for item in self.items[self._top : self._top + room]]
+        kept = self._columns(rows, width)
+        widths = [*(self._widths[column] for column in kept[:-1]), 0]
+        widths[-1] = max(1, width - sum(widths) - 2 * len(kept))
+
+        def line(row: Sequence[Span], lead: str = "  ") -> Line:
+            return fit([(lead, "accent bold"), *in_columns([row[column] for column in kept], widths)], width)
+
+        lines = [
+            restyled(line(row, "▸ "), "selected") if number == self.cursor else line(row)
+            for number, row in enumerate(rows, self._top)
+        ]
+        if not any(self._headings):
+            return lines
+        heading = line([(text, "muted bold") for text in self._headings])
+        if len(self.items) > room:
+            place = [(f"{self.cursor + 1}/{len(self.items)} ", "muted")]
+            heading = spread([("".join(text for text, _ in heading).rstrip(), "muted bold")], place, width)
+        return [heading, *lines]
+
+    def _columns(self, rows: Sequence[Sequence[Span]], width: int) -> list[int]:
+        for row in rows:
+            needed = (min(_WIDEST_COLUMN, text_width(harmless(text))) for text, _ in row)
+            self._widths = [max(pair) for pair in zip(self._widths, needed, strict=True)]
+        kept = list(range(len(self._headings)))
+        for heading in self._spare:
+            if sum(self._widths[column] + 2 for column in kept[:-1]) + _LEAST_FOR_THE_LAST > width:
+                kept.remove(self._headings.index(heading))
+        return kept
