@@ -40,10 +40,10 @@ async def survey(cluster: Cluster, names: Sequence[str] | None = None) -> Answer
         return Survey(await agent.ask("leftovers.find", list[Leftover], card_pids=reading.pids), reading)
 
     answers = await cluster.each(look, names)
-    return Answers(_once_each(answers.values), answers.errors)
+    return Answers(once_each(answers.values), answers.errors)
 
 
-def _once_each(surveys: dict[str, Survey]) -> dict[str, Survey]:
+def once_each(surveys: dict[str, Survey]) -> dict[str, Survey]:
     """Two names for one machine see the same processes. Each is listed under the name that its run used."""
     places: dict[tuple[object, ...], str] = {}
     for name, found in surveys.items():
