@@ -1,0 +1,32 @@
+"""Finding runs, and opening what earlier releases stored."""
+
+import json
+
+import pytest
+
+from clusterconsole.errors import StoreError, UsageError
+from clusterconsole.runs.store.history import History
+from tests.unit.runs.stored import store_run
+
+
+def test_a_run_is_found_by_id_name_or_prefix_and_the_latest_is_the_default(tmp_path):
+    history = History(tmp_path)
+    assert history.find(None) is None
+    for created_at, (run_id, name) in enumerate([("a1000000", "sft"), ("a2000000", "sft"), ("b1000000", "a1")]):
+        store_run(history, run_id, name, created_at)
+    found = {reference: history.find(reference).id for reference in (None, "sft", "a10", "a1", "a1000000")}
+    assert found == {None: "b1000000", "sft": "a2000000", "a10": "a1000000", "a1": "b1000000", "a1000000": "a1000000"}
+    assert history.find("") is history.find("c") is None
+    with pytest.raises(UsageError, match="a2000000, a1000000"):
+        history.find("a")
+
+
+def test_a_damaged_or_newer_run_hides_no_other(tmp_path):
+    sound, damaged, newer = (store_run(History(tmp_path), f"a000000{number}") for number in range(3))
+    (damaged.folder / "state.json").write_bytes(b"\0" * 100)
+    (newer.folder / "plan.json").write_text(json.dumps({"version": 99, "job": "of another shape"}))
+    history = History(tmp_path)
+    assert [run.id for run in history.runs()] == [sound.id]
+    for run, reason in ((damaged, "damaged"), (newer, "newer release")):
+        with pytest.raises(StoreError, match=reason):
+            history.find(run.id)
