@@ -20,12 +20,15 @@ _ENDED = Rule("unknown", Weight.EXIT)
 _DIVERGED = Rule("nan_loss", Weight.SUSPECT)
 _FRAME = re.compile(rb'File "[^"]{1,400}", line \d')
 _TOP_FRAME = re.compile(rb"in (?:<module>|_run_module_as_main|_bootstrap|_wrap|main|wrapper)")
+# An exception that only carries another from a worker. The real one follows the worker's frames.
+_WRAPPER = re.compile(rb"RayTaskError|Caught \w+ in (?:DataLoader worker|replica|pin memory)")
 _ACCOMPANIED = frozenset({"accompanied"})
 _FAILED_BY_ITSELF = re.compile(rb"(?:exitcode:|return code =|exit code) (?:[12]|-6)\b")
 _CONTEXT_LINES = 16
 _FRAME_LINES = 3  # its place, its source and the carets under that
 _MESSAGE_LINES = 2
 _EVIDENCE_LIMIT = 400
+_WRAPPER_LIMIT = 160
 _OUTLIVED = 2  # in Progress.score
 _LATE_OUTPUT = 400  # how far a dead rank's buffered steps may trail its error
 
@@ -50,6 +53,7 @@ class _Finding(NamedTuple):
     line: bytes
     score: int
     sound_losses: int
+    wrapper: bytes = b""
 
 
 def first_cause(diagnoses: Iterable[Diagnosis | None]) -> Diagnosis | None:
@@ -97,17 +101,17 @@ class Diagnoser:
 
     def result(self) -> Diagnosis | None:
         """The diagnosis so far; None for a healthy log."""
-        findings = [(finding.rule, finding.line) for finding in self._findings.values()]
-        if not any(rule.stands_alone for rule, _ in findings):
+        findings = list(self._findings.values())
+        if not any(held.rule.stands_alone for held in findings):
             findings = []
-        if self._finished and all(rule is _TRACEBACK or rule.weight is Weight.FOLLOW_ON for rule, _ in findings):
+        if self._finished and all(held.rule is _TRACEBACK or held.rule.weight is Weight.FOLLOW_ON for held in findings):
             findings = []  # ranks part untidily at the end
         late = self._outlived
-        if late and self._failed_by_itself and all(rule.weight <= Weight.HINT for rule, _ in findings):
-            findings.append((late.rule, late.line))
+        if late and self._failed_by_itself and all(held.rule.weight <= Weight.HINT for held in findings):
+            findings.append(late)
         if self._progress.diverged and self._progress.nan_line:
-            findings.append((_DIVERGED, self._progress.nan_line))
-        return first_cause(self._describe(rule, line) for rule, line in findings)
+            findings.append(_Finding(_DIVERGED, self._progress.nan_line, 0, 0))
+        return first_cause(map(self._describe, findings))
 
     def _go_on(self, lines: list[bytes]) -> None:
         if not lines:
@@ -143,6 +147,7 @@ class Diagnoser:
             return  # a traceback is quoting source code
         # An exception's message may run on for a few lines.
         rule = _first_match(clue, line, before, clue.raised or self._last_raised in before[-_MESSAGE_LINES:])
+        wrapper = b""
         if clue.raised:
             rule = rule or _EXCEPTION
             pending, self._pending = self._pending, None
@@ -155,6 +160,7 @@ class Diagnoser:
                     self._last_raised = raw
                     self._note(replace(rule, weight=min(rule.weight, Weight.HINT), options=_ACCOMPANIED), line)
                 return
+            wrapper = self._unwrap()
             self._last_raised = raw
             if pending is Signpost.CHAINED and rule is _EXCEPTION:
                 self._findings.pop(Weight.EXCEPTION, None)
@@ -164,17 +170,26 @@ class Diagnoser:
             rule = _ENDED
         if rule.weight is Weight.EXIT and _FAILED_BY_ITSELF.search(line):
             self._failed_by_itself = True
-        self._note(rule, line)
+        self._note(rule, line, wrapper)
+
+    def _unwrap(self) -> bytes:
+        """The last exception, if it only carried the one that has now come. It is no longer a finding itself."""
+        wrapper = without_escapes(self._last_raised or b"")
+        if not _WRAPPER.search(wrapper):
+            return b""
+        self._findings = {weight: held for weight, held in self._findings.items() if held.line != wrapper}
+        return wrapper
 
     def _ends_a_traceback(self, last: list[bytes]) -> bool:
         return bool(self._findings) and self._last_raised not in last and any(map(_FRAME.search, last))
 
-    def _note(self, rule: Rule, line: bytes) -> None:
+    def _note(self, rule: Rule, line: bytes, wrapper: bytes = b"") -> None:
         held = self._findings.get(rule.weight)
         if held is None or (
             rule is not _TRACEBACK and (held.rule is _TRACEBACK or rule.stands_alone > held.rule.stands_alone)
         ):
-            self._findings[rule.weight] = _Finding(rule, line, self._progress.score, self._progress.sound_losses)
+            progress = self._progress
+            self._findings[rule.weight] = _Finding(rule, line, progress.score, progress.sound_losses, wrapper)
 
     def _follow(self, signpost: Signpost, line: bytes) -> None:
         node, rank = self._summary
@@ -198,11 +213,13 @@ class Diagnoser:
             number = re.search(rb"(?i)rank +: (\d{1,7})", line)
             self._summary, self._in_summary = (node, int(number[1]) if number else None), False
 
-    def _describe(self, rule: Rule, line: bytes) -> Diagnosis:
-        node, rank = origin_of(one_line(line, len(line) + 1))
+    def _describe(self, finding: _Finding) -> Diagnosis:
+        rule, line, wrapper = finding.rule, finding.line, finding.wrapper
+        node, rank = origin_of(one_line(wrapper or line, len(wrapper or line) + 1))
+        lead = one_line(wrapper, _WRAPPER_LIMIT) + " … " if wrapper else ""
         diagnosis = Diagnosis(
             rule.cause,
-            _quote(rule, line),
+            lead + _quote(rule, line),
             node,
             rank,
             int(rule.weight),

@@ -92,3 +92,13 @@ def test_what_is_under_way(log, activity):
 def test_error_lines():
     assert marks.looks_like_error(b"[rank1]: ValueError: no")
     assert not marks.looks_like_error(b"step 4 loss 2.0 error_rate 0.1")
+
+
+@pytest.mark.parametrize(
+    ("inner", "cause"),
+    [("KeyError: 'no such column'", "user_exception"), ("OSError: Too many open files", "too_many_open_files")],
+)
+def test_a_ray_task_is_quoted_with_what_it_raised_and_where_it_ran(inner, cause):
+    outer = f"ray.exceptions.RayTaskError({inner.partition(':')[0]}): ray::score() (pid=41, ip=192.0.2.9)"
+    found = diagnose(outer, '  File "driver.py", line 8, in score', "    return read(row)", inner)
+    assert (found.cause, found.node, found.evidence) == (cause, "192.0.2.9", f"{outer} … {inner}")
