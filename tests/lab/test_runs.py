@@ -82,6 +82,21 @@ def test_a_count_picks_free_nodes_and_a_queue_waits_for_them(lab3):
     assert queued.wait_for_state("succeeded")["nodes"] == ["n1", "n2", "n3"]
 
 
+def test_a_restart_keeps_its_nodes_and_takes_a_spare_only_when_it_must(lab3):
+    for node in lab3.nodes:
+        node.set_nvidia(Gpu())
+        node.write("~/data", "x")
+    holder = Detached(lab3, shell(until("~/done"), nodes="n1"))
+    command = f"{until('~/go')}; [ $CLUSTERCONSOLE_ATTEMPT = 2 ] && rm ~/data; [ $CLUSTERCONSOLE_ATTEMPT = 3 ]"
+    started = Detached(lab3, shell(command, nodes=1, restarts=2, needs={"paths": ["~/data"]}))
+    lab3.n1.write("~/done", "")
+    holder.wait_for_state("succeeded")
+    for node in lab3.nodes:
+        node.write("~/go", "")
+    attempts = started.wait_for_state("succeeded")["steps"][0]["attempts"]
+    assert [attempt["nodes"] for attempt in attempts] == [["n2"], ["n2"], ["n1"]]
+
+
 def test_launches_at_once_never_take_the_same_card(lab):
     for node in lab.nodes:
         node.set_nvidia(Gpu(), Gpu(), Gpu())

@@ -31,7 +31,7 @@ class Decoder:
             header_size, blob_size = _LENGTHS.unpack_from(self._buffer)
             if header_size > MAX_HEADER or blob_size > MAX_BLOB:
                 raise FramingError("a frame is too large")
-            if self._buffer[_LENGTHS.size : _LENGTHS.size + 1] not in (b"", b"{"):  # or we would wait for the rest
+            if self._buffer[_LENGTHS.size : _LENGTHS.size + 1].strip(b"{"):  # or we would wait for the rest
                 raise FramingError("a frame's header is not an object")
             blob_start = _LENGTHS.size + header_size
             end = blob_start + blob_size

@@ -43,9 +43,22 @@ def _is_training(process: Process) -> bool:
     return is_rank or bool(_LAUNCHER.match(" ".join(arguments[:8])))
 
 
+_plain: set[tuple[int, int, bytes]] = set()
+
+
+def _looks(table: dict[int, Process]) -> dict[int, tuple[str | None, bool]]:
+    """Each process's tag, and whether it is a launcher, a rank or Ray. One with neither is not read twice."""
+    global _plain
+    keys = {pid: (pid, process.start, process.image) for pid, process in table.items()}
+    looks = {pid: (None, False) if keys[pid] in _plain else (tag_of(pid), _is_training(table[pid])) for pid in table}
+    _plain = {keys[pid] for pid, look in looks.items() if look == (None, False)}
+    return looks
+
+
 def _classify(table: dict[int, Process], holders: set[int]) -> dict[int, tuple[str, str | None]]:
     """The kind and run of each process worth showing."""
-    tags = {pid: tag_of(pid) for pid in table}
+    looks = _looks(table)
+    tags = {pid: tag for pid, (tag, _) in looks.items()}
     kinds: dict[int, tuple[str, str | None]] = {}
     attempts = [Attempt(folder) for folder in set(tags.values()) if folder]
     # Live attempts come last, so that a process with a claim to both kinds is live.
@@ -55,8 +68,8 @@ def _classify(table: dict[int, Process], holders: set[int]) -> dict[int, tuple[s
         for process in found:
             if not (ended and tags[process.pid] not in (None, attempt.folder)):
                 kinds[process.pid] = ("stale" if ended else "live", attempt.run)
-    for pid, process in table.items():
-        if pid not in kinds and (pid in holders or _is_training(process)):
+    for pid, (_, is_training) in looks.items():
+        if pid not in kinds and (pid in holders or is_training):
             kinds[pid] = ("live", None) if tags[pid] or _under_supervisor(table, pid) else ("untagged", None)
     return {pid: kind if processes.owner(pid) == os.getuid() else ("foreign", None) for pid, kind in kinds.items()}
 

@@ -24,6 +24,7 @@ class Process(NamedTuple):
     cpu_ticks: int
     rss_bytes: int
     reaped_ticks: int = 0  # the CPU time of children that it has waited for
+    image: bytes = b""  # changes when it executes another program
 
     @property
     def identity(self) -> list[int]:
@@ -33,10 +34,20 @@ class Process(NamedTuple):
 def read_proc(path: str) -> bytes:
     """A file under /proc; empty when it has gone or is not ours to read."""
     try:
-        with open("/proc/" + path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = os.open("/proc/" + path, os.O_RDONLY)
     except OSError:
         return b""
+    try:
+        data = b""
+        while True:  # a file object would double the cost of listing all processes
+            block = os.read(descriptor, 16384)
+            if not block:
+                return data
+            data += block
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
 
 
 def _stat(pid: int) -> tuple[bytes, list[bytes]]:
@@ -59,6 +70,7 @@ def find(pid: int) -> Process | None:
         cpu_ticks,
         rss_bytes,
         int(fields[13]) + int(fields[14]),
+        b" ".join([name, *fields[45:49]]),  # where its arguments and environment lie
     )
 
 
@@ -72,9 +84,19 @@ def identify(pid: int) -> list[int]:
     return [pid, int(_stat(pid)[1][19])]
 
 
+_kernel_threads: set[tuple[str, int]] = set()  # by name and inode in /proc; on a large node, most of its processes
+
+
 def table() -> dict[int, Process]:
-    found = (find(int(name)) for name in os.listdir("/proc") if name.isdigit())
-    return {process.pid: process for process in found if process}
+    """Every process but the kernel's own threads."""
+    global _kernel_threads
+    listed = {(entry.name, entry.inode()) for entry in os.scandir("/proc") if entry.name.isdigit()}
+    found = {key: find(int(key[0])) for key in listed - _kernel_threads}
+    spawner = find(2)
+    has_threads = spawner is not None and spawner.name == "kthreadd" and not spawner.parent
+    threads = {key for key, process in found.items() if has_threads and process and process.parent == 2 and key[1] > 1}
+    _kernel_threads = (_kernel_threads & listed) | threads
+    return {process.pid: process for key, process in found.items() if process and key not in threads}
 
 
 def with_descendants(processes: dict[int, Process], roots: Iterable[int]) -> list[Process]:

@@ -4,16 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import os
+import socket
+import struct
+from typing import Iterator
 
+from . import netlink
 from .processes import read_proc
 
-_LISTENING = b"0A"
+_SOCKET_TABLES, _BY_FAMILY = 4, 20
+_LISTENING = 10
 
 
 def listeners() -> dict[str, int]:
     """The port of each listening socket, by the name that it has among a process's open files."""
-    rows = [line.split() for table in ("net/tcp", "net/tcp6") for line in read_proc(table).splitlines()[1:]]
-    return {f"socket:[{row[9].decode()}]": int(row[1].rpartition(b":")[2], 16) for row in rows if row[3] == _LISTENING}
+    try:
+        found = list(_from_netlink())
+    except OSError:
+        found = list(_from_proc())
+    return {f"socket:[{inode}]": port for inode, port in found}
+
+
+def _from_netlink() -> Iterator[tuple[int, int]]:
+    for family in (socket.AF_INET, socket.AF_INET6):
+        request = struct.pack("BBxxI48x", family, socket.IPPROTO_TCP, 1 << _LISTENING)
+        for body in netlink.dump(_SOCKET_TABLES, _BY_FAMILY, request):
+            yield struct.unpack_from("I", body, 68)[0], struct.unpack_from(">H", body, 4)[0]
+
+
+def _from_proc() -> Iterator[tuple[int, int]]:
+    """A hundred times slower, as the kernel walks its whole table of connections for it."""
+    for table in ("net/tcp", "net/tcp6"):
+        for row in map(bytes.split, read_proc(table).splitlines()[1:]):
+            if int(row[3], 16) == _LISTENING:
+                yield int(row[9]), int(row[1].rpartition(b":")[2], 16)
 
 
 def open_files(pid: int) -> list[str]:

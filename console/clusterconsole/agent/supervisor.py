@@ -137,8 +137,10 @@ def finish(attempt: Attempt, status: dict[str, Any]) -> None:
     """End what is left of the attempt, and record that it is over."""
     status.setdefault("end", {"reason": "supervisor_killed", "at": time.time()})
     records.write(attempt.path("status.json"), status)
-    stuck = processes.end(attempt.processes, _TERM_TO_KILL_S)
     launch = attempt.launch()
+    if launch.get("ranks") and status.get("launcher"):
+        processes.send(status["launcher"], signal.SIGKILL)  # on TERM it would bury the real error under its own
+    stuck = processes.end(attempt.processes, _TERM_TO_KILL_S)
     if launch.get("scratch"):
         shutil.rmtree(launch["scratch"], ignore_errors=True)
     with contextlib.suppress(OSError):

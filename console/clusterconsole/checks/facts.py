@@ -57,6 +57,7 @@ class Machine(Struct, frozen=True):
     limits: Limits = Limits()
     state_folder: str = ""
     state_free: int | None = None
+    state_writable: bool | None = None
 
 
 class Survey(Struct, frozen=True):

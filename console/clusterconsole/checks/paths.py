@@ -112,7 +112,8 @@ def _failure(node: str, subject: str, need: PathNeed, facts: PathFacts) -> Findi
         is_full = not facts.write_error or any(word in facts.write_error for word in ("space", "quota"))
         fix = "Free some space, or write elsewhere." if is_full else "Correct its permissions, or write elsewhere."
         return Finding(node, "paths", "fail", message, fix, "disk_full" if is_full else None)
-    return Finding(node, "paths", "fail", message, _COPY, "missing_path")
+    whence = "" if facts.path.startswith("/") else " A relative path starts at `workdir`, by default the node's home."
+    return Finding(node, "paths", "fail", message, _COPY + whence, "missing_path")
 
 
 def _workdir(node: str, facts: PathFacts) -> Finding:

@@ -65,7 +65,7 @@ def checking() -> Iterator[Listener]:
         progress.tell(f"checking {findings[-1].check}: heard from {plural(len(heard - {None}), 'node')}")
 
     with Progress() as progress:
-        yield Listener(say, note)
+        yield Listener(say, note, progress.tell)
 
 
 def report_summary(report: Report) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def make_console(target: Target) -> Console:
         ssh_config = Path(os.devnull)
     if ssh_config and not os.path.exists(ssh_config):
         raise FileError(ssh_config, None, "no such file", "Name an ssh config that exists with -F.")
-    has_person = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+    has_person = sys.stdin.isatty() and sys.stderr.isatty()
     return Console(
         load_inventory(target.inventory),
         only=target.nodes,

@@ -5,6 +5,7 @@ import click
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, target_options
 from clusterconsole.cli.output import show, show_json, warn
+from clusterconsole.cli.progress import Progress
 from clusterconsole.remote.cluster import Answers
 from clusterconsole.runs.execution import Executed, execute
 from clusterconsole.runs.reading import as_lines
@@ -26,7 +27,8 @@ def exec_command(target: Target, command: tuple[str, ...], timeout: str | None, 
     Several are passed as given: exec -- ls 'a folder'
     """
     limit = None if timeout is None else seconds(timeout)
-    answers = with_console(target, lambda console: execute(console.cluster, command, limit))
+    with Progress() as progress:
+        answers = with_console(target, lambda console: execute(console.cluster, command, limit, progress.tell))
     if as_json:
         show_json({"nodes": [_summary(name, answers) for name in (*answers.values, *answers.errors)]})
     else:

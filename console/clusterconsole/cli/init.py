@@ -31,7 +31,8 @@ def init(recipe: str | None, only_list: bool) -> None:
     """Write a starter inventory and job into this folder; or a recipe, with its programs. Overwrites nothing."""
     if not only_list:
         job = _write(recipe)
-        say(f"next: list your nodes in the inventory, then: clusterconsole check {job}")
+        then = f"run it as the top of {job} shows" if recipe else f"clusterconsole run {job}"
+        say(f"next: list your nodes in the inventory; then {then}")
     if recipe is None:
         show_table(("RECIPE (init NAME)", ""), ((name, _description(path)) for name, path in recipes().items()))
 

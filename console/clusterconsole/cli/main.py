@@ -94,6 +94,9 @@ def cli(context: click.Context, target: Target, read_only: bool) -> None:
 
 def main() -> None:
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed, as by some daemons' wrappers
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
     try:
         status = cli.main(prog_name="clusterconsole", standalone_mode=False)
         sys.stdout.flush()

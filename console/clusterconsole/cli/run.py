@@ -118,7 +118,7 @@ def _tell_end(started: Run, state: RunState, as_json: bool) -> None:
     if as_json:
         show_json(run_summary(started.plan, state))
         return
-    latest = state.latest
+    latest = state.latest if len(state.steps) == 1 else None  # several steps have their table
     figures = f": {figures_line(latest.last)}" if latest and latest.last and latest.digested else ""
     by = f" by {state.stopped_by}" if state.stopped_by else ""
     say(f"* run {started.id} {tinted(state.state, sys.stderr)}{by}{figures}")

@@ -8,7 +8,7 @@ from clusterconsole.errors import UsageError
 
 
 def has_screen() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+    return sys.stdin.isatty() and sys.stdout.isatty()
 
 
 def open_screen(target: Target, *, read_only: bool) -> None:

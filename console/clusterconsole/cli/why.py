@@ -54,7 +54,15 @@ def why(target: Target, subjects: tuple[str, ...], step: str | None, attempt: in
 def _files(subjects: tuple[str, ...]) -> list[Path]:
     files: list[Path] = []
     for path in map(Path, subjects):
-        files += sorted(filter(Path.is_file, path.rglob("*"))) if os.path.isdir(path) else [path]
+        files += sorted(filter(_is_log, path.rglob("*"))) if os.path.isdir(path) else [path]
     if not files:
-        raise UsageError(f"{subjects[0]} holds no files")
+        raise UsageError(f"{subjects[0]} holds no log files")
     return files
+
+
+def _is_log(path: Path) -> bool:
+    """Checkpoints and programs lie beside logs, and hold alarming words."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return path.suffix == ".log" or b"\0" not in file.read(4096)

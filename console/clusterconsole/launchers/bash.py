@@ -7,11 +7,11 @@ from clusterconsole.spec.job import Step
 from clusterconsole.spec.words import Variable, Word, parts, to_bash
 
 # A failing line of `setup` ends the shell, as under `set -e`; one inside a file that it sources does not,
-# because vendors' scripts are not written for that.
+# because vendors' scripts are not written for that. Status 143 is our own TERM, and no failure of the line's.
 _SETUP = """\
 __depth=${{#BASH_SOURCE[@]}}
 trap '__code=$?; if (( ${{#BASH_SOURCE[@]}} <= __depth )); then \
-echo "clusterconsole: setup failed with status $__code: $BASH_COMMAND" >&2; exit $__code; fi' ERR
+(( __code == 143 )) || echo "clusterconsole: setup failed with status $__code: $BASH_COMMAND" >&2; exit $__code; fi' ERR
 eval {setup}
 trap - ERR; set +eu"""
 

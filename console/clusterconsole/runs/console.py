@@ -12,7 +12,7 @@ from clusterconsole.remote.cluster import Cluster
 from clusterconsole.remote.credentials import Credentials
 from clusterconsole.runs import launching, stopping
 from clusterconsole.runs.discovery import discover
-from clusterconsole.runs.preflight.preflight import Report, preflight
+from clusterconsole.runs.preflight.preflight import Report, candidates, preflight
 from clusterconsole.runs.preparing import Listener, prepare
 from clusterconsole.runs.revival import Reviver
 from clusterconsole.runs.store.history import History
@@ -60,18 +60,16 @@ class Console:
 
     def place(self, job: Job, only: str | None = None) -> Job:
         """The job within the chosen nodes. They replace the nodes that it names, and bound a count."""
-        chosen = select(self.nodes, only) if only else None
         steps = []
         for step in job.steps:
-            nodes = step.nodes
-            if chosen:
-                nodes = ",".join(node.name for node in chosen)
-            elif isinstance(nodes, str) and (self._only or len(self.nodes) < len(self.inventory.nodes)):
-                named = select(self.inventory.nodes, self._only or nodes)
-                nodes = ",".join(node.name for node in named if node.name in self.cluster.agents)
-            if not nodes:
-                raise UsageError(f"every node of {quoted(step.name)} is excluded", "Exclude fewer.")
-            steps.append(replace(step, nodes=nodes))
+            if only or not isinstance(step.nodes, int):
+                selection = only or self._only
+                named = select(self.inventory.nodes, selection) if selection else candidates(self.inventory.nodes, step)
+                names = tuple(node.name for node in named if node.name in self.cluster.agents)
+                if not names:
+                    raise UsageError(f"every node of {quoted(step.name)} is excluded", "Exclude fewer.")
+                step = replace(step, nodes=names)
+            steps.append(step)
         return replace(job, steps=tuple(steps))
 
     async def check(

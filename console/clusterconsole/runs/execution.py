@@ -1,14 +1,16 @@
 """One-off bash on the nodes."""
 
+import asyncio
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
 from clusterconsole.errors import NodeError
 from clusterconsole.remote.agent import Agent
 from clusterconsole.remote.cluster import Answers, Cluster
+from clusterconsole.spec.ranges import fold
 from clusterconsole.spec.words import Word, literal, to_bash
 from clusterconsole.text import one_line
 
@@ -25,11 +27,25 @@ class Executed(Struct, frozen=True):
 
 
 async def execute(
-    cluster: Cluster, command: Sequence[str], seconds: float | None, names: Sequence[str] | None = None
+    cluster: Cluster, command: Sequence[str], seconds: float | None, progress: Callable[[str], None] = lambda _: None
 ) -> Answers[Executed]:
     """A single word is bash; several are a program and its arguments, which stay as they are."""
     script = command[0] if len(command) == 1 else shlex.join(command)
-    return await cluster.each(lambda agent: _bash(agent, script, {}, seconds), names)
+    waiting = set(cluster.agents)
+
+    async def on_node(agent: Agent) -> Executed:
+        try:
+            return await _bash(agent, script, {}, seconds)
+        finally:
+            waiting.remove(agent.name)
+
+    answering = asyncio.ensure_future(cluster.each(on_node))
+    try:
+        while not (await asyncio.wait([answering], timeout=0.5))[0]:
+            progress(f"waiting for {fold(waiting)}")
+        return answering.result()
+    finally:
+        answering.cancel()
 
 
 async def evaluate(agent: Agent, word: Word, env: Mapping[str, Word]) -> str:

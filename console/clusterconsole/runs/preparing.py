@@ -19,6 +19,7 @@ class Listener(Struct, frozen=True):
 
     say: Callable[[str], None] = lambda _: None
     on_findings: Callable[[list[Finding]], None] | None = None
+    progress: Callable[[str], None] = lambda _: None  # each word replaces the last
 
 
 async def prepare(
@@ -57,7 +58,7 @@ async def prepare(
 async def _sync(cluster: Cluster, step: Step, names: list[str], listener: Listener) -> list[Finding]:
     from clusterconsole.runs.sync import sync  # its pattern library is slow to import
 
-    sent = await sync(cluster, step, names)
+    sent = await sync(cluster, step, names, listener.progress)
     if updated := [name for name, count in sent.values.items() if count]:
         listener.say(f"synced {plural(max(sent.values.values()), 'file')} to {fold(updated)}")
     return [

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from clusterconsole.remote.agent import Agent
 from clusterconsole.remote.cluster import Answers, Cluster
 from clusterconsole.runs.execution import evaluate
 from clusterconsole.spec.job import Step
+from clusterconsole.text import size
 
 _BATCH_BYTES = 1 << 20
 _BATCH_FILES = 2000
@@ -31,16 +32,16 @@ class File(Struct, frozen=True):
     link: str | None
 
 
-async def sync(cluster: Cluster, step: Step, names: list[str]) -> Answers[int]:
+async def sync(cluster: Cluster, step: Step, names: list[str], progress: Callable[[str], None]) -> Answers[int]:
     """How many files each node was sent."""
     try:
-        return await _sync(cluster, step, names)
+        return await _sync(cluster, step, names, progress)
     except OSError as error:
         fix = "Correct `sync`, or list the file in .gitignore."
         raise FileError(error.filename, None, f"cannot be synced: {error.strerror}", fix) from error
 
 
-async def _sync(cluster: Cluster, step: Step, names: list[str]) -> Answers[int]:
+async def _sync(cluster: Cluster, step: Step, names: list[str], progress: Callable[[str], None]) -> Answers[int]:
     assert step.sync
     source, target = Path(step.sync.source), step.sync.target
     root, files = await asyncio.to_thread(list_files, source)
@@ -56,7 +57,10 @@ async def _sync(cluster: Cluster, step: Step, names: list[str]) -> Answers[int]:
         same = {path for path, theirs in differing.items() if theirs and theirs == local_digest(path)}
         changed = [file for file in files if file.path in differing and file.path not in same]
         async with turn:
+            left = sum(file.size for file in changed)
             for pieces, blob in _batches(root, changed):
+                progress(f"syncing {agent.name}: {size(left)} to go")
+                left -= len(blob)
                 await agent.exchange("files.put", object, {"root": there, "pieces": pieces}, blob)
         return len(changed)
 
@@ -110,8 +114,8 @@ def _walk(root: Path, folder: Path, rules: list[tuple[Path, GitIgnoreSpec]]) -> 
             yield from _walk(root, path, rules)
         elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
             link = os.readlink(path) if stat.S_ISLNK(found.st_mode) else None
-            size = found.st_size if link is None else 0
-            yield File(path.relative_to(root).as_posix(), size, stat.S_IMODE(found.st_mode), found.st_mtime_ns, link)
+            length = found.st_size if link is None else 0
+            yield File(path.relative_to(root).as_posix(), length, stat.S_IMODE(found.st_mode), found.st_mtime_ns, link)
 
 
 def _batches(root: Path, files: list[File]) -> Iterator[tuple[list[dict[str, Any]], bytes]]:

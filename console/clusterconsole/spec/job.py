@@ -34,7 +34,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     script: str = ""  # the shell launcher's bash; `words` follow it
     words: tuple[Word, ...] = ()  # the command, then the step's args
     launcher_args: tuple[Word, ...] = ()
-    nodes: int | str = "all"  # a count, or a selection such as "gpu[01-04],@a100"
+    nodes: int | str | tuple[str, ...] = "all"  # a count, a selection such as "gpu[01-04],@a100", or the very names
     per_node: int | None = None
     cards: tuple[int, ...] | Literal["free", "none"] = "free"
     parallel: int | None = None

@@ -96,6 +96,9 @@ def _sync(sync: Mapping[str, Word], workdir: Word | None, known: Known, where: I
     target = sync.get("to", workdir)
     if target is None:
         raise where.error("sync: there is nowhere to copy to", "Set `workdir`, or give sync a `to`.", key="sync")
+    if os.path.normpath(target) == ".":
+        fix = "A relative path starts at the node's home. Name a folder there, such as ~/train."
+        raise where.error("sync: this would copy over the files in each node's home", fix, key="sync")
     source = fill(sync["from"], {"HOME": os.path.expanduser("~"), **known})
     if source is None:
         fix = "Give its variables plain values in `env`, or with -e."

@@ -80,6 +80,8 @@ def test_log_files_give_figures_and_a_cause(shell, tmp_path):
     assert shell("clusterconsole metrics a.log --csv").stdout == "step,loss\n1,2.5\n2,nan\n3,nan\n"
     why = shell("clusterconsole why a.log b.log --json").check().json
     assert (why["cause"], why["file"]) == ("device_oom", "b.log")
+    (tmp_path / "b.log").rename(tmp_path / "weights.bin").write_bytes(b"\0\nOSError: No space left on device\n")
+    assert shell("clusterconsole why . --json >&-; clusterconsole why . --json").json["cause"] == "nan_loss"
 
 
 def test_a_name_that_looks_like_a_formula_stays_text_in_csv_and_markdown(shell, tmp_path):

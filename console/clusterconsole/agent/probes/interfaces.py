@@ -9,9 +9,11 @@ import socket
 import struct
 from typing import Any, Iterator
 
+from .. import netlink
+
 _GET_FLAGS, _GET_MTU = 0x8913, 0x8921
 _UP_AND_RUNNING, _LOOPBACK = 0x41, 0x8
-_NEW_ADDRESS, _GET_ADDRESS, _DUMP = 20, 22, 0x301
+_GET_ADDRESS = 22
 _PEER, _LOCAL = 1, 2
 _LINK_SCOPE = 253
 
@@ -34,25 +36,11 @@ def interfaces() -> list[dict[str, Any]]:
 
 def _addresses() -> Iterator[tuple[int, str]]:
     """Each interface's number with an ADDRESS/PREFIX of it; IPv4 first."""
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as link:
-        link.settimeout(5)
-        link.send(struct.pack("IHHII8x", 24, _GET_ADDRESS, _DUMP, 1, 0))
-        while True:
-            for kind, body in _records(link.recv(1 << 16), "IH10x"):
-                if kind != _NEW_ADDRESS:
-                    return
-                family, prefix, _, scope, index = struct.unpack_from("BBBBI", body)
-                values = dict(_records(body[8:], "HH"))
-                if family == socket.AF_INET or (family == socket.AF_INET6 and scope != _LINK_SCOPE):
-                    yield index, f"{socket.inet_ntop(family, values.get(_LOCAL) or values[_PEER])}/{prefix}"
-
-
-def _records(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:
-    start = struct.calcsize(header)
-    while len(data) >= start:
-        length, kind = struct.unpack_from(header, data)
-        yield kind, data[start:length]
-        data = data[max(start, (length + 3) & ~3) :]
+    for body in netlink.dump(socket.NETLINK_ROUTE, _GET_ADDRESS, bytes(8)):
+        family, prefix, _, scope, index = struct.unpack_from("BBBBI", body)
+        values = dict(netlink.records(body[8:], "HH"))
+        if family == socket.AF_INET or (family == socket.AF_INET6 and scope != _LINK_SCOPE):
+            yield index, f"{socket.inet_ntop(family, values.get(_LOCAL) or values[_PEER])}/{prefix}"
 
 
 def infiniband() -> list[dict[str, Any]]:

@@ -24,7 +24,7 @@ _CGROUP_FILES = {  # limit, usage, and the part of the usage that the kernel can
 @operation
 def survey(session: Session, port: int | None) -> Json:
     now = time.time()
-    state_room = bounded.start(free_bytes, session.runs_folder)
+    state_disk = bounded.start(_disk_of, session.runs_folder)
     listening = sockets.listeners()
     holder = _holder(port, listening) if port in listening.values() else None
     if holder and "<clusterconsole" in holder["command"]:  # another console's check, over in a moment
@@ -44,8 +44,15 @@ def survey(session: Session, port: int | None) -> Json:
         "ram_available": _ram_available(),
         "limits": {"open_files": _limit(resource.RLIMIT_NOFILE), "locked_bytes": _limit(resource.RLIMIT_MEMLOCK)},
         "state_folder": os.path.dirname(os.path.dirname(session.runs_folder)),
-        "state_free": state_room.result(_DISK_WAIT_S),
+        **(state_disk.result(_DISK_WAIT_S) or {}),
     }
+
+
+def _disk_of(folder: str) -> dict[str, Any]:
+    existing = nearest_existing(folder)
+    # Root passes every test of access, yet cannot make a folder in /proc or /sys.
+    is_real = os.path.isdir(existing) and not re.match(r"/(proc|sys)(/|$)", existing)
+    return {"state_free": free_bytes(existing), "state_writable": is_real and os.access(existing, os.W_OK | os.X_OK)}
 
 
 def nearest_existing(path: str) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..session import Json, Session, operation
 
-_LISTEN_S = 30.0  # should the console never hang up
+_LISTEN_S = 60.0  # should the console never hang up
 _BIND_TRIES = 10
 _GRACE_S = 0.25  # for the other addresses, once one has answered
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # leaves no TIME_WAIT on the port that the job is about to use

@@ -11,6 +11,7 @@ from clusterconsole.runs.keeper.keeping import Keeping
 from clusterconsole.runs.store.run import CardSample
 from clusterconsole.runs.store.state import Attempt
 
+_USUAL_INTERVAL_S = 2.0  # at first it is shorter, so that a brief step has a peak too
 _NODES_A_SECOND = 32
 _SAMPLES_IN_ELAPSED = 300  # the history thins as the attempt ages
 _ODD_FOR_S = 60.0
@@ -26,27 +27,20 @@ class CardWatch:
         self._attempt = attempt
         self._record_at = 0.0
         self._odd_s: dict[tuple[str, int], float] = {}
-        placement = keeping.run.placement(attempt)
-        self._seats = {seat.node: seat for seat in placement.seats} if placement else {}
 
     async def follow(self) -> None:
-        cluster = self._keeping.cluster
+        cluster, run_id = self._keeping.cluster, self._keeping.plan.id
         names = [name for name in self._attempt.nodes if name in cluster.agents]
-        interval = max(1.0, len(names) / _NODES_A_SECOND)
-        await asyncio.sleep(interval / 2)
+        interval = 0.25
         while True:
+            await asyncio.sleep(interval)
             fresh = (await cluster.each(read_cards, names, seconds=5)).values
             self.readings.clear()
             self.readings.update({name: reading for name, reading in fresh.items() if not reading.stale})
-            ours = [
-                (name, card) for name, each in self.readings.items() for card in each.cards if self._is_ours(name, card)
-            ]
+            ours = [(name, card) for name, each in self.readings.items() for card in each.cards if card.run == run_id]
             self._record(ours)
             self._compare(ours, interval)
-            await asyncio.sleep(interval)
-
-    def _is_ours(self, name: str, card: Card) -> bool:
-        return card.run == self._keeping.plan.id
+            interval = max(min(interval * 1.2, _USUAL_INTERVAL_S), len(names) / _NODES_A_SECOND)
 
     def _record(self, cards: list[tuple[str, Card]]) -> None:
         attempt, now = self._attempt, time.time()

@@ -17,6 +17,7 @@ from clusterconsole.runs.starting import claim, release
 from clusterconsole.runs.store.state import Attempt, Phase, StepState, StopRequest
 from clusterconsole.runs.verdicts.refusals import check_verdict, not_started
 from clusterconsole.runs.verdicts.verdict import Verdict
+from clusterconsole.spec.job import Step
 from clusterconsole.spec.placement import Placement
 from clusterconsole.text import one_line
 
@@ -66,8 +67,8 @@ class Leader:
             latest and (latest.key, latest.state),
         )
         if gist != self._shared:
-            self._shared = gist
             await self._leave(state.hosts, None, seconds=3)
+            self._shared = gist
 
     async def finish(self) -> None:
         await asyncio.gather(self._release(), self.share())
@@ -86,13 +87,14 @@ class Leader:
         record, step = keeping.state.steps[index], keeping.plan.job.steps[index]
         placement, self._first_placement = self._first_placement, None
         with_sync, races, began = self._must_sync(index), 0, time.monotonic()
+        earlier = self._earlier_nodes(step)
         await self._let_hccl_reset()
         while not await self._is_stopped():
             keeping.require_secrets(step)
             if placement is None:
                 report = await prepare(
                     keeping.cluster,
-                    step,
+                    replace(step, nodes=earlier) if earlier else step,
                     Listener(keeping.tell),
                     keeping.secrets,
                     run=keeping.plan.id,
@@ -102,6 +104,9 @@ class Leader:
                 )
                 with_sync &= any(finding.check == "ssh" and finding.blocks for finding in report.findings)
                 if not report.ok:
+                    if earlier and not (report.busy and time.monotonic() - began < _CARDS_TO_EMPTY_S):
+                        earlier, with_sync = None, True  # spares may do, and may lack the files
+                        continue
                     if time.monotonic() - began >= self._patience_s(record, report):
                         return check_verdict(report.findings)
                     await self._wait(record, report, time.monotonic() - began)
@@ -117,6 +122,11 @@ class Leader:
                 raise ConsoleError(obstacle, "Try again, or wait for the cards with --queue.")
             await asyncio.sleep(random.uniform(0.1, 0.5))
         return None
+
+    def _earlier_nodes(self, step: Step) -> tuple[str, ...] | None:
+        """A count prefers the nodes that it had before, in their order: its checkpoints and caches are there."""
+        attempts = reversed(self._keeping.state.attempts) if isinstance(step.nodes, int) else ()
+        return next((tuple(each.nodes) for each in attempts if self._keeping.step_of(each).nodes == step.nodes), None)
 
     def _must_sync(self, index: int) -> bool:
         """Once a folder, so that edits made during the run do not reach its later steps and attempts."""

@@ -17,6 +17,8 @@ from clusterconsole.remote.cluster import Cluster
 from clusterconsole.spec.job import Step
 
 _DIAL_S = 3.5  # long enough for a lost first packet to be sent twice more
+_CALLERS_A_SECOND = 16  # that even a loaded master answers
+_LONGEST_DIAL_S = 25.0
 _ANSWER_S = 20.0
 
 
@@ -63,13 +65,15 @@ async def _prove(
     master_agent = cluster.agents[master.survey.name]
     listener = await master_agent.ask("probes.reach.listen", _Listener, port=port, token=token)
 
+    dial_s = min(_LONGEST_DIAL_S, _DIAL_S + len(peers) / _CALLERS_A_SECOND)
+
     async def dial(agent: Agent) -> list[Dialled]:
         pairs = [[link.address, routes.source_for(by_name[agent.name], link)] for link in tried]
-        arguments = {"routes": pairs, "port": listener.port, "token": token, "seconds": _DIAL_S}
+        arguments = {"routes": pairs, "port": listener.port, "token": token, "seconds": dial_s}
         return await agent.ask("probes.reach.dial", list[Dialled], **arguments)
 
     try:
-        answers = await cluster.each(dial, by_name, _ANSWER_S)
+        answers = await cluster.each(dial, by_name, dial_s + _ANSWER_S)
     finally:
         with contextlib.suppress(NodeError):
             await master_agent.tell("probes.reach.hang_up", token=token)

@@ -19,7 +19,7 @@ _MOST_TRIALS = 6
 class Picker:
     def __init__(self, order: Order, count: int, nodes: Sequence[Node], surveys: Mapping[str, Survey]) -> None:
         self._order, self._count, self._surveys = order, count, surveys
-        self._nodes = sorted(nodes, key=self._preference)
+        self._nodes = sorted(nodes, key=self._is_in_use)
         self._rejected: dict[str, list[Finding]] = defaultdict(list)
 
     async def pick(self, surveyed: Iterable[Finding]) -> tuple[list[Finding], Placement | None]:
@@ -46,10 +46,10 @@ class Picker:
             self._reject(findings)
         return findings, None
 
-    def _preference(self, node: Node) -> tuple[bool, bool]:
-        """The run's own nodes first, since its files are there. Then unused ones: a CPU node may never be full."""
-        runs = set(self._surveys[node.name].machine.claims.values()) if node.name in self._surveys else set()
-        return self._order.run not in runs, bool(runs)
+    def _is_in_use(self, node: Node) -> bool:
+        """Unused nodes are preferred, since a CPU node may never be full."""
+        claims = self._surveys[node.name].machine.claims if node.name in self._surveys else {}
+        return any(run != self._order.run for run in claims.values())
 
     def _fit(self) -> list[Node]:
         return [node for node in self._nodes if node.name in self._surveys and node.name not in self._rejected]
