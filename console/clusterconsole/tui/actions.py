@@ -109,10 +109,10 @@ BY_SCREEN: dict[str, tuple[Action, ...]] = {
     "launch": (
         _START,
         Action("edit", "enter,space", "change", "Change the chosen line"),
-        _JOB,
-        Action("add", "a", "add env", "Set another variable"),
         Action("reset", "u", "undo", "Put back the job file's value"),
-        Action("plan", "p", "full plan", "What every node would run"),
+        Action("plan", "p", "plan", "All that every node would run"),
+        Action("add", "a", "add env", "Set another variable"),
+        _JOB,
     ),
     "run": (
         _EVIDENCE,

@@ -22,7 +22,8 @@ from clusterconsole.tui.reporting import reporting, spawn
 from clusterconsole.tui.screens.acting import Acting
 from clusterconsole.tui.screens.cluster import Cluster
 from clusterconsole.tui.screens.view import View
-from clusterconsole.tui.themes import THEMES, first_theme
+from clusterconsole.tui.themes import COLOURLESS, THEMES, first_theme
+from clusterconsole.tui.widgets.entry import Entry
 
 if TYPE_CHECKING:
     from clusterconsole.tui.tour import Tour
@@ -35,13 +36,14 @@ class ConsoleApp(App[None], inherit_bindings=False):
     def __init__(
         self, console: Console, *, read_only: bool = False, job: Path | None = None, tour: bool = False
     ) -> None:
-        super().__init__()
+        theme = first_theme()
+        super().__init__(ansi_color=theme == COLOURLESS)
         self.workspace = Workspace(console, RunFeed(console), Draft(job), read_only, [] if tour else None)
         self.animation_level = "none"
         self._tour: Tour | None = None
-        for theme in THEMES:
-            self.register_theme(theme)
-        self.theme = first_theme()
+        for ours in THEMES:
+            self.register_theme(ours)
+        self.theme = theme
         console.credentials.prompter = DialogPrompter(self)
 
     def get_default_screen(self) -> Screen[Any]:
@@ -66,6 +68,8 @@ class ConsoleApp(App[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         if self._tour and type(event) in (events.Key, events.MouseDown):
             self._tour.drives = False
+        if isinstance(event, events.Key) and not event.is_forwarded and isinstance(self.focused, Entry):
+            await self.focused.take_what_was_typed()
         await super().on_event(event)
 
     async def run_action(self, *args: Any, **options: Any) -> bool:

@@ -63,7 +63,7 @@ class Tour:
     def _stage(self) -> Stage:
         screen, workspace = self._app.screen, self._workspace
         if isinstance(screen, Confirm):
-            return Stage("Nothing changes until you agree.", "y", "agrees", 0.5)
+            return Stage("It always asks first.", "y", "agrees", 0.5)
         if not isinstance(screen, View):
             return Stage("Answer below.", "escape", "cancels", None)
         if run := workspace.run:
@@ -83,16 +83,16 @@ class Tour:
         if isinstance(screen, Launch):
             return Stage("This is what each node will run.", "L", "launches the job")
         if self._has_cleaned:
-            return Stage("The nodes are clear.", "2", "checks them for the job")
-        return Stage("Two SSH nodes, on this machine.", "3", "looks for leftovers")
+            return Stage("The nodes are clear.", "2", "checks them")
+        return Stage("Two local SSH nodes.", "3", "looks for leftovers")
 
     def _cleaning(self, screen: Clean) -> Stage:
         if screen.is_busy:
             return Stage("Asking both nodes what is running.")
         if screen.picked:
-            return Stage("A crashed run left a process behind.", "enter", "kills it")
+            return Stage("A crashed run left a process.", "enter", "kills it")
         self._has_cleaned = True
-        return Stage("Nothing is left to clear.", "2", "checks the nodes for the job", 0.5)
+        return Stage("All clear.", "2", "checks the nodes for the job", 0.5)
 
 
 def _guide(stage: Stage, left_s: float | None) -> Line:

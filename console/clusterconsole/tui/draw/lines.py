@@ -129,16 +129,24 @@ def rule(title: Line, width: int, note: Sequence[Span] = (), role: str = "faint"
 
 
 def box(
-    title: Line, note: Line, body: Sequence[Line], width: int, height: int, *, is_chosen: bool = False
+    title: Line,
+    note: Line,
+    body: Sequence[Line],
+    width: int,
+    height: int,
+    foot: Sequence[Span] = (),
+    *,
+    is_chosen: bool = False,
 ) -> list[Line]:
+    """`foot` is written into the lower edge. The chosen box has a double edge."""
     role, (top, side, bottom) = ("accent", ("╔╗", "║", "╚╝")) if is_chosen else ("faint", ("╭╮", "│", "╰╯"))
-    head, foot = rule(title, width, note, role, top), rule([], width, (), role, bottom)
+    written = [(text, own or role) for text, own in fit(list(foot), min(width_of(list(foot)), width - 2))]
+    lower = [(bottom[0], role), *written, ("─" * (width - 2 - width_of(written)) + bottom[1], role)]
+    edges = [rule(title, width, note, role, top), lower]
     if is_chosen:
-        head, foot = (
-            [(text.replace("─", "═") if own == role else text, own) for text, own in edge] for edge in (head, foot)
-        )
+        edges = [[(text.replace("─", "═") if own == role else text, own) for text, own in edge] for edge in edges]
     rows = [*body, *[[]] * height][: height - 2]
-    return [head, *([(side, role), *fit(row, width - 2), (side, role)] for row in rows), foot]
+    return [edges[0], *([(side, role), *fit(row, width - 2), (side, role)] for row in rows), edges[1]]
 
 
 def beside(blocks: Iterable[Sequence[Line]]) -> list[Line]:
@@ -153,5 +161,4 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[Line]:
 
 
 def in_columns(row: Sequence[Span], widths: Sequence[int]) -> Line:
-    """A column of no width is left out."""
     return joined((fit([span], width) for span, width in zip(row, widths, strict=True)), ("  ", ""))

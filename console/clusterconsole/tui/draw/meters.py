@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from clusterconsole.tui.draw.lines import Line, Span
 
-LEVELS = "▁▂▃▄▅▆▇█"
+LEVELS = "▁▂▃▄▅▆▇"  # short of a full block, so that rows stay apart
+_LEFT_DOTS, _RIGHT_DOTS = (0x40, 0x44, 0x46, 0x47), (0x80, 0xA0, 0xB0, 0xB8)  # of a braille cell, by height
 
 
 def share(part: float | None, whole: float | None) -> float | None:
@@ -24,12 +25,17 @@ def level(value: float | None) -> Span:
     if value is None:
         return "?", "muted"
     role = "muted" if value < 0.05 else "cool" if value < 0.5 else "accent" if value < 0.85 else "good"
-    return LEVELS[min(7, int(value * 8))], role
+    return LEVELS[min(6, int(value * 7))], role
 
 
 def sparkline(values: Iterable[float | None], width: int) -> str:
-    """The latest on the right, with a gap where there was no reading."""
-    return "".join(" " if value is None else level(value)[0] for value in list(values)[-width:]).rjust(width)
+    """Two readings a cell, the latest on the right, with a gap where there was none."""
+    recent = [*[None] * 2 * width, *values][-2 * width :]
+    cells = (
+        sum(dots[round(value * 3)] for dots, value in ((_LEFT_DOTS, left), (_RIGHT_DOTS, right)) if value is not None)
+        for left, right in zip(recent[::2], recent[1::2], strict=True)
+    )
+    return "".join(chr(0x2800 + dots) if dots else " " for dots in cells)
 
 
 def memory_role(value: float | None) -> str:

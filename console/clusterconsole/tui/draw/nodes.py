@@ -1,14 +1,13 @@
 """A node and its cards at four sizes: a panel, a row, a tile and a dot."""
 
 from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean
-from typing import NamedTuple
 
 from clusterconsole.cards.card import Card
 from clusterconsole.cards.occupancy import is_idle
 from clusterconsole.text import duration, plural
-from clusterconsole.tui.draw.lines import Line, Span, box, cell, fit, joined, merged, restyled, wrap
-from clusterconsole.tui.draw.meters import bar, level, memory_role, share, sparkline
+from clusterconsole.tui.draw.gauges import Gauges, load_of, watts
+from clusterconsole.tui.draw.lines import Line, Span, box, fit, joined, merged, restyled, wrap
+from clusterconsole.tui.draw.meters import level, share
 from clusterconsole.tui.live.cards import NodeView
 
 RunNamer = Callable[[str], str]
@@ -19,36 +18,6 @@ SIGNS: dict[str, Span] = {
     "unread": ("!", "warn bold"),
     "stale": ("~", "warn"),
 }
-_HOT_C = 85
-
-
-class Load(NamedTuple):
-    """Of one card, or of several together."""
-
-    util: float | None
-    used_mib: float | None
-    total_mib: float | None
-    temperature_c: float | None
-    power_w: float | None
-
-    @property
-    def memory(self) -> float | None:
-        return share(self.used_mib, self.total_mib)
-
-
-def load_of(cards: Sequence[Card]) -> Load:
-    def over(combine: Callable[[list[float]], float], values: Iterable[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return combine(known) if known else None
-
-    sized = [card for card in cards if card.memory_used_mib is not None] or cards
-    return Load(
-        share(over(fmean, (card.util_percent for card in cards)), 100),
-        over(sum, (card.memory_used_mib for card in sized)),
-        over(sum, (card.memory_total_mib for card in sized)),
-        over(max, (card.temperature_c for card in cards)),
-        over(sum, (card.power_w for card in cards)),
-    )
 
 
 def holder(node: NodeView, card: Card, name_of: RunNamer) -> Span:
@@ -76,29 +45,34 @@ def status(node: NodeView) -> Line:
     return [(f"{sign} {'no reading' if condition == 'unread' else condition}{age}", role)]
 
 
-def panel(node: NodeView, title: Line, width: int, height: int, name_of: RunNamer, *, is_chosen: bool) -> list[Line]:
-    cards = node.cards
-    kind = [(f"{len(cards)} × {cards[0].name or cards[0].kind}".replace("NVIDIA ", ""), "muted")] if cards else []
-    return box(title, status(node) or kind, panel_body(node, width, name_of), width, height, is_chosen=is_chosen)
-
-
-def panel_body(node: NodeView, width: int, name_of: RunNamer) -> list[Line]:
-    cards, is_fresh = node.cards, node.condition == "fresh"
-    digits = len(str(max((card.index for card in cards), default=0)))
+def panel(
+    node: NodeView, title: Line, width: int, height: int | None, name_of: RunNamer, *, is_chosen: bool = False
+) -> list[Line]:
+    """With no height, as high as it needs."""
+    cards, condition = node.cards, node.condition
+    digits = len(str(max((card.index for card in cards), default=0))) + (width > 44)
+    gauges = Gauges(width - digits - 3)
     body = [
         [
-            (f"{card.index:>{digits + (width > 44)}} ", "muted"),
-            *_gauges(load_of([card]), node.history[card.index], width - digits - 4, is_fresh and not card.error),
+            (f"{card.index:>{digits}} ", "muted"),
+            *restyled(gauges.line(load_of([card]), node.history[card.index]), "muted" if card.error else ""),
             holder(node, card, name_of),
         ]
         for card in cards
     ]
-    if not is_fresh:
-        role = SIGNS[node.condition][1].split()[0]
-        why = wrap(node.trouble, width - 3, role, (" ", "")) if node.trouble else []
-        fix = wrap(node.error.fix, width - 3, "muted", (" ", "")) if node.error and node.error.fix else []
-        body = [*why, *fix, *(restyled(line, "muted") for line in body)]
-    return body
+    foot = [("─" * (digits + 1), ""), *gauges.legend()] if cards else []
+    if condition != "fresh":
+        role, fix = SIGNS[condition][1].split()[0], node.error and node.error.fix
+        body = [restyled(line, "muted") for line in body]
+        if node.trouble and cards and height:
+            foot = [(f" {node.trouble} ", role)]
+        elif node.trouble:
+            body[:0] = [
+                *wrap(node.trouble, width - 3, role, (" ", "")),
+                *wrap(fix or "", width - 3, "muted", (" ", "")),
+            ]
+    kind = [(f"{len(cards)} × {cards[0].name or cards[0].kind}".replace("NVIDIA ", ""), "muted")] if cards else []
+    return box(title, status(node) or kind, body, width, height or len(body) + 2, foot, is_chosen=is_chosen)
 
 
 def row(node: NodeView, width: int, slots: int, name_of: RunNamer) -> Line:
@@ -110,7 +84,7 @@ def row(node: NodeView, width: int, slots: int, name_of: RunNamer) -> Line:
     idle = held.count(("idle", "muted"))
     holders = [[span] for span in busy] + [[(f"{idle} idle" if busy else "idle", "muted")]] * bool(idle)
     history = (_mean(values) for values in zip(*node.history.values(), strict=False))
-    gauges = _gauges(load_of(node.cards), history, width - slots - 1, True)
+    gauges = Gauges(width - slots - 1).line(load_of(node.cards), history)
     return fit([*tile(node, slots), (" ", ""), *gauges, *joined(holders, (", ", "muted"))], width)
 
 
@@ -141,7 +115,7 @@ def totals(nodes: Sequence[NodeView]) -> Line:
         parts += [[(f"{sign} {count} {condition}", role)]] if (count := conditions.count(condition)) else []
     parts += [[(f"{plural(len(cards), 'card')}, {idle} idle", "")]] if cards else []
     parts += [[(f"{load.util:.0%} load", "")]] if load.util is not None else []
-    parts += [[(_watts(load.power_w), "")]] if load.power_w is not None else []
+    parts += [[(watts(load.power_w), "")]] if load.power_w is not None else []
     return joined(parts)
 
 
@@ -152,37 +126,3 @@ def _is_faulty(card: Card) -> bool:
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
-
-
-def _gauges(load: Load, history: Iterable[float | None], width: int, is_current: bool) -> Line:
-    """Leaves some of `width` for the holder. Bars and history shrink before any figure is left out."""
-    is_roomy = width >= 60
-    memory = _gib(load.used_mib) + (f"/{_gib(load.total_mib)}" if is_roomy else "")
-    spare = max(4, width - (28 if is_roomy else 21) - max(6, min(26, width // 5)))
-    spark = min(40, spare // 3) if spare >= 11 else 0
-    bars = min(40, (spare - spark - bool(spark)) // 2)
-    is_hot = (load.temperature_c or 0) >= _HOT_C
-    line = [
-        *bar(load.util, bars, level(load.util)[1]),
-        (("-" if load.util is None else f"{load.util:.0%}").rjust(4) + " ", ""),
-        *([(sparkline(history, spark) + " ", "cool")] if spark else []),
-        *bar(load.memory, bars, memory_role(load.memory)),
-        (cell(memory.rjust(10 if is_roomy else 4), 10 if is_roomy else 4), ""),
-        (("-" if load.temperature_c is None else f"{load.temperature_c:.0f}°").rjust(4), "bad bold" if is_hot else ""),
-        (_watts(load.power_w).rjust(6 if is_roomy else 5) + " ", ""),
-    ]
-    return line if is_current else restyled(line, "muted")
-
-
-def _gib(mib: float | None) -> str:
-    if mib is None:
-        return "-"
-    if mib >= 999 * 1024:
-        return f"{mib / 1024**2:.1f}T"
-    return f"{mib / 1024:.0f}G" if mib >= 9.9 * 1024 else f"{mib / 1024:.1f}G"
-
-
-def _watts(power_w: float | None) -> str:
-    if power_w is None:
-        return "-"
-    return f"{power_w:.0f}W" if power_w < 1000 else f"{power_w / 1000:.{0 if power_w >= 9950 else 1}f}kW"

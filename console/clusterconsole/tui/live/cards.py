@@ -1,9 +1,9 @@
 """Each node's latest reading, polled once a second."""
 
 import asyncio
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterable
+from time import monotonic as clock
 from typing import Literal
 
 from clusterconsole.cards.card import Card, Reading
@@ -17,7 +17,7 @@ Condition = Literal["connecting", "unreachable", "unread", "stale", "fresh"]
 
 POLL_EVERY_S = 1.0
 STALE_AFTER_S = 5.0
-_HISTORY = 40
+_HISTORY = 60
 
 
 class NodeView:
@@ -38,7 +38,7 @@ class NodeView:
 
     @property
     def age_s(self) -> float:
-        return time.monotonic() - self._read_at
+        return clock() - self._read_at
 
     @property
     def condition(self) -> Condition:
@@ -58,7 +58,7 @@ class NodeView:
         return (self.reading and self.reading.error) or next((card.error for card in self.cards if card.error), None)
 
     def note(self, reading: Reading) -> None:
-        self.reading, self.error, self._read_at = reading, None, time.monotonic() - reading.age_s
+        self.reading, self.error, self._read_at = reading, None, clock() - reading.age_s
         self.readings += 1
         for card in reading.cards:
             self.history[card.index].append(None if reading.stale or card.error else share(card.util_percent, 100))

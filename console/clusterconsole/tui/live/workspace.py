@@ -43,4 +43,4 @@ class Workspace:
 
     def holder_name(self, run_id: str) -> str:
         run = self.runs.named(run_id)
-        return f"{run.plan.job.name} {run_id} {run.plan.user}" if run else f"run {run_id}"
+        return f"{run.plan.job.name} ({run.plan.user})" if run else f"run {run_id}"

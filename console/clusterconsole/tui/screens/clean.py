@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from clusterconsole.remote.leftover import Leftover
 from clusterconsole.runs import wording
-from clusterconsole.runs.cleanup import GRACE_S, KILLABLE, Survey, clear, survey
+from clusterconsole.runs.cleanup import GRACE_S, KILLABLE, Survey, clear, once_each, survey
 from clusterconsole.spec.ranges import fold
 from clusterconsole.text import duration, plural
 from clusterconsole.tui.draw.lines import Line, Span, fit, joined, table, tinted, wrap
@@ -66,8 +66,10 @@ class Clean(View, kind="clean"):
         self.action_look()
 
     def update(self) -> None:
-        surveyed = (name for name in self._names if name in self._surveys)
-        found = [Found(name, process) for name in surveyed for process in self._surveys[name].leftovers]
+        surveys = once_each({name: self._surveys[name] for name in self._names if name in self._surveys})
+        found = [Found(name, process) for name, each in surveys.items() for process in each.leftovers]
+        if self.workspace.guide is not None:  # the demo's nodes are this machine, where the rest is not its business
+            found = [each for each in found if each.process.run_is_here]
         found = [each for each in found if not self.filter_text or self.matches(text for text, _ in self._cells(each))]
         self._table.show(sorted(found, key=lambda each: list(_KINDS).index(each.process.kind)))
         if self.filter_text:

@@ -9,6 +9,7 @@ from clusterconsole.errors import UsageError
 from clusterconsole.runs.store.run import Run
 from clusterconsole.spec.selection import select
 from clusterconsole.tui.draw import nodes, runs
+from clusterconsole.tui.draw.gauges import load_of
 from clusterconsole.tui.draw.layout import Form
 from clusterconsole.tui.draw.lines import Line, fit, joined, spread, wrap
 from clusterconsole.tui.live.cards import NodeView
@@ -22,9 +23,9 @@ from clusterconsole.tui.widgets.logview import LogView
 
 _ORDERS: dict[str, Callable[[NodeView], float | None]] = {  # the greatest first
     "name": lambda _: None,
-    "load": lambda node: nodes.load_of(node.cards).util,
-    "memory": lambda node: nodes.load_of(node.cards).memory,
-    "temperature": lambda node: nodes.load_of(node.cards).temperature_c,
+    "load": lambda node: load_of(node.cards).util,
+    "memory": lambda node: load_of(node.cards).memory,
+    "temperature": lambda node: load_of(node.cards).temperature_c,
     "trouble": lambda node: bool(node.trouble) + (node.condition != "fresh"),
 }
 _FORMS: tuple[Form | None, ...] = (None, "panels", "rows", "tiles", "dots")

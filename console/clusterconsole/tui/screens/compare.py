@@ -36,7 +36,7 @@ class Compare(View, kind="compare"):
         self._plots.show([(run, next(reversed(step.attempts), None)) for run, state in states for step in state.steps])
         if time.monotonic() >= self._reckon_at:
             self._reckon_at = time.monotonic() + _RECKON_EVERY_S
-            heading, *rows = table(comparison.HEADINGS, map(comparison.cells, comparison.compare(states)))
+            heading, *rows = _table_of(comparison.compare(states))
             letters = (letter_of(place) for place in range(len(rows)))
             lettered = (
                 [(f"{letter} ", f"{role} bold"), *row] for (letter, role), row in zip(letters, rows, strict=True)
@@ -49,3 +49,10 @@ class Compare(View, kind="compare"):
 
     def action_metric(self) -> None:
         self._plots.next_metric()
+
+
+def _table_of(rows: Sequence[comparison.Row]) -> list[Line]:
+    """Without the columns that no row has a figure for."""
+    columns = zip((heading.upper() for heading in comparison.HEADINGS), *map(comparison.cells, rows), strict=True)
+    headings, *cells = zip(*(column for column in columns if set(column[1:]) - {"-", ""}), strict=True)
+    return table(headings, cells)

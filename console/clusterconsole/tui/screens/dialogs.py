@@ -8,7 +8,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Input
 
 from clusterconsole.errors import ConsoleError
 from clusterconsole.tui.actions import MOVES, Action
@@ -17,6 +16,7 @@ from clusterconsole.tui.screens.acting import Acting
 from clusterconsole.tui.widgets.buttons import Buttons, button
 from clusterconsole.tui.widgets.canvas import Picture
 from clusterconsole.tui.widgets.document import Document
+from clusterconsole.tui.widgets.entry import Entry
 from clusterconsole.tui.widgets.table import Table
 
 Answer = TypeVar("Answer")
@@ -107,7 +107,7 @@ class Ask(Dialog[str]):
     Ask { align: center bottom; background: $background 0%; }
     Ask Input, Ask Input:focus { height: 1; border: none; padding: 0 1; margin: 0 1; background: $surface; }
     """
-    BINDINGS = _bindings(_CANCEL)
+    BINDINGS = _bindings(Action("take", "enter", "", ""), _CANCEL)
 
     def __init__(
         self,
@@ -119,8 +119,7 @@ class Ask(Dialog[str]):
         on_change: Callable[[str], None] = lambda _: None,
     ) -> None:
         super().__init__(question, Action("take", "enter", "done", ""))
-        self._input = Input(harmless(text), password=is_secret)
-        self._input.cursor_blink = False
+        self._input = Entry(harmless(text), password=is_secret)
         self._check, self._on_change = check, on_change
         self._complaint: list[Line] = []
         self._complaint_picture = Picture(lambda *_: self._complaint)
@@ -134,9 +133,6 @@ class Ask(Dialog[str]):
 
     def on_input_changed(self) -> None:
         self._on_change(self._input.value)
-
-    def on_input_submitted(self) -> None:
-        self.action_take()
 
     def action_take(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """Putting a launch together: the job file, its nodes, steps and variables, and what each node would run."""
 
 import asyncio
+import shlex
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from textual.widget import Widget
 from clusterconsole.errors import ConsoleError
 from clusterconsole.runs.dry_run import DryLaunch, dry_run
 from clusterconsole.runs.wording import launch_script
+from clusterconsole.spec import words
 from clusterconsole.spec.job import Job
 from clusterconsole.spec.job_file import load_job, parse_overrides
 from clusterconsole.spec.selection import select
@@ -150,18 +152,29 @@ class Launch(Drafting, kind="launch"):
         self.draft_changed()
 
     def _plan(self, width: int) -> list[Line]:
-        if not self._first_launches:
+        if self._job is None:
             return wrap(self._problem, width, "bad" if self.workspace.draft.path else "muted")
-        return _script(self._first_launches[0], width, command_first=True)
+        launch, step = self._first_launches[0], self._job.steps[0]
+        own = shlex.join(words.expand(word, launch.env) for word in step.words)
+        head, *script = _script(launch, width)
+        return [
+            head,
+            *wrap(f"{step.script} {own}".strip(), width, "bold", (f"{step.launcher} ", "accent")),
+            [],
+            *script,
+        ]
 
 
-def _script(launch: DryLaunch, width: int, *, command_first: bool = False) -> list[Line]:
+def _script(launch: DryLaunch, width: int) -> list[Line]:
     *before, command = launch_script(launch)
     head = rule(
         [(f"{launch.step} on {launch.node}", "bold")], width, [("each $NAME is filled in on the node", "muted")]
     )
-    parts = [wrap(command, width, "", ("$ ", "accent")), [row for text in before for row in wrap(text, width, "muted")]]
-    return [head, *parts[not command_first], *parts[command_first]]
+    return [
+        head,
+        *(row for text in before for row in wrap(text, width, "muted")),
+        *wrap(command, width, "", ("$ ", "accent")),
+    ]
 
 
 def _box(is_ticked: bool) -> str:

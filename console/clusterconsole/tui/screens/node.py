@@ -52,8 +52,7 @@ class NodeScreen(View, kind="node"):
 
     def _text(self, width: int) -> list[Line]:
         node, host = self._node, self._host
-        name_of, body = self.workspace.holder_name, nodes.panel_body(node, width, self.workspace.holder_name)
-        cards = nodes.panel(node, [(node.name, "bold")], width, len(body) + 2, name_of, is_chosen=False)
+        cards = nodes.panel(node, [(node.name, "bold")], width, None, self.workspace.holder_name)
         if host is None:
             return [*cards, *([] if node.error else wrap(self._host_error or "Reading the machine…", width, "muted"))]
         machine = [

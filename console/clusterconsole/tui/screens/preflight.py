@@ -18,9 +18,9 @@ from clusterconsole.tui.reporting import spawn, tell
 from clusterconsole.tui.screens.jobs import Drafting
 from clusterconsole.tui.widgets.canvas import Caption
 from clusterconsole.tui.widgets.document import Document
-from clusterconsole.tui.widgets.grid import SIGNS, Grid
+from clusterconsole.tui.widgets.grid import HEADING_LINES, SIGNS, Grid
 
-_LEAST_FOR_DETAILS = 7
+_LEAST_FOR_DETAILS = 6
 
 
 class Preflight(Drafting, kind="preflight"):
@@ -45,7 +45,7 @@ class Preflight(Drafting, kind="preflight"):
     def update(self) -> None:
         grid = self._grid
         grid.names = [name for name in self._names if not self.filter_text or self.matches(self._words_of(name))]
-        grid.set_height(min(len(grid.rows) + 1, self.app.size.height - 4 - _LEAST_FOR_DETAILS))
+        grid.set_height(min(len(grid.rows) + HEADING_LINES, self.app.size.height - 4 - _LEAST_FOR_DETAILS))
 
     def draft_changed(self) -> None:
         spawn(self, self._check(deep=False), "check")

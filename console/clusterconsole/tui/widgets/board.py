@@ -14,7 +14,7 @@ _LONGEST_NAME = 20
 _LINES_FOR_TROUBLE = 4
 _LEGEND: Line = [
     ("  load 0 ", "muted"),
-    *(level(step / 8) for step in range(8)),
+    *(level(step / 6) for step in range(7)),
     (" 100%", "muted"),
     *(
         span

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from clusterconsole.checks.finding import CHECKS, Finding, Status
-from clusterconsole.tui.draw.lines import Line, cell, harmless, text_width, tinted
+from clusterconsole.tui.draw.lines import Line, cell, harmless, text_width, tinted, width_of
 from clusterconsole.tui.widgets.canvas import Canvas, scrolled
 
 SIGNS: dict[Status, str] = {"fail": "✗", "unknown": "?", "warn": "!", "pass": "✓"}  # the worst first
 _RANK = {status: rank for rank, status in enumerate(SIGNS)}
+HEADING_LINES = 2
+_WIDEST_COLUMN = 12
 _LONGEST_NAME = 16
 _WHOLE_JOB = "(job)"
 
@@ -19,7 +21,7 @@ class Grid(Canvas):
         self.names: Sequence[str] = ()
         self._cells: dict[tuple[str | None, str], list[Finding]] = {}
         self._row = self._column = self._top = 0
-        self._edges: list[int] = []
+        self._shape = 0, 1
 
     @property
     def checks(self) -> list[str]:
@@ -69,29 +71,35 @@ class Grid(Canvas):
         self._column = max(0, min(self._column + across, len(self.checks) - 1))
 
     def pick(self, x: int, y: int, clicks: int) -> str | None:
-        if y:
-            self._row, self._column = self._top + y - 1, sum(x >= edge for edge in self._edges[1:])
+        if y >= HEADING_LINES:
+            margin, room = self._shape
+            self._row, self._column = self._top + y - HEADING_LINES, (x - margin) // room
         return None
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         chosen, rows, checks = self.chosen, self.rows, self.checks
         longest = max((text_width(harmless(name or _WHOLE_JOB)) for name in rows), default=0)
         margin = min(_LONGEST_NAME, longest) + 3
-        widths = _widths(checks, width - margin)
-        self._edges = [margin + sum(widths[:column]) for column in range(len(widths))]
-        self._top = scrolled(self._top, self._row, height - 1, len(rows))
-        headings = [
-            (check[: room - 1].center(room), "accent bold" if column == self._column else "muted bold")
-            for column, (check, room) in enumerate(zip(checks, widths, strict=True))
-        ]
-        lines = [[(" " * margin, ""), *headings]]
-        for number, node in enumerate(rows[self._top : self._top + height - 1], self._top):
+        room = max(1, min(_WIDEST_COLUMN, (width - margin) // len(checks)))
+        lines = self._headings(checks, margin, room)
+        self._shape = margin, room
+        height -= len(lines)
+        self._top = scrolled(self._top, self._row, height, len(rows))
+        for number, node in enumerate(rows[self._top : self._top + height], self._top):
             is_here = number == self._row
             name = cell(f"{'▸' if is_here else ' '} {node or _WHOLE_JOB}", margin)
-            cells = zip(checks, widths, strict=True)
-            lines.append(
-                [(name, "accent bold" if is_here else ""), *(self._cell(node, *each, chosen) for each in cells)]
-            )
+            cells = (self._cell(node, check, room, chosen) for check in checks)
+            lines.append([(name, "accent bold" if is_here else ""), *cells])
+        return lines
+
+    def _headings(self, checks: Sequence[str], margin: int, room: int) -> list[Line]:
+        """On two lines in turn, where the columns are narrower than the names."""
+        count = 1 if room > max(map(len, checks)) else 2
+        lines: list[Line] = [[], []]
+        for column, check in enumerate(checks):
+            line, name = lines[1 - column % count], check[: count * room - 1]
+            gap = margin + column * room + (room - len(name)) // 2 - width_of(line)
+            line += [(" " * gap, ""), (name, "accent bold" if column == self._column else "muted bold")]
         return lines
 
     def _cell(self, node: str | None, check: str, room: int, chosen: object) -> tuple[str, str]:
@@ -101,13 +109,4 @@ class Grid(Canvas):
             sign, role = "…" if self.is_waiting else "·", "faint"
         if (node, check) == chosen:
             return f"[{sign}]".center(room), f"{role} selected"
-        return sign.center(room), role
-
-
-def _widths(checks: Sequence[str], room: int) -> list[int]:
-    """Long headings are cut short until all fit."""
-    options = ([max(4, min(len(check), most) + gap) for check in checks] for gap, most in _SPACINGS)
-    return next((widths for widths in options if sum(widths) <= room), [max(1, room // len(checks))] * len(checks))
-
-
-_SPACINGS = ((4, 9), (2, 9), *((1, most) for most in range(9, 2, -1)))
+        return f" {sign} ".center(room), role

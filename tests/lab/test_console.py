@@ -1,0 +1,70 @@
+"""The TUI in a real terminal, on real nodes. Each key that is pressed is first seen among the hints."""
+
+from tests.lab.support.nvml import Gpu
+from tests.lab.support.runs import Detached, shell, until
+from tests.lab.support.terminal import Terminal
+
+TRAINING = f"""
+for step in 1 2 3; do echo "step $step/9 loss 0.$((9 - step)) lr $LR"; done
+echo "hello from $CLUSTERCONSOLE_NODE"
+{until("~/crash")}
+echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB'
+exit 1
+"""
+
+
+def test_the_whole_job_by_keyboard(lab):
+    lab.write_job(shell(TRAINING, name="sft", env={"LR": "2e-5"}, needs={"paths": ["/srv/data/train.txt"]}))
+    lab.n1.write("/srv/data/train.txt", "text")
+    lab.n2.install("torchrun", "#!/usr/bin/env python3\nimport time; time.sleep(600)")
+    lab.n2.spawn("exec torchrun old.py")
+    with Terminal(*lab.console_command()) as terminal:
+        terminal.sees("2 nodes", "2 cards", "3 Clean")
+        terminal.press("3")
+        terminal.sees("untagged", "old.py", "space pick")
+        terminal.press("Space")
+        terminal.sees("enter kill")
+        terminal.press("Enter")
+        terminal.sees("Kill 1 process", "y kill")
+        terminal.press("y")
+        terminal.sees("n2: 1 process confirmed gone", "4 Launch")
+        assert lab.n2.processes("old.py") == []
+
+        terminal.press("4")
+        terminal.sees("LR = 2e-5", "enter change")
+        terminal.press("End", "Enter", "1e-4", "Enter")
+        terminal.sees("LR = 1e-4", "L launch")
+        terminal.press("L", "y")
+        terminal.sees("Nothing was started", "paths on n2", "/srv/data/train.txt", "r re-check")
+        lab.n2.write("/srv/data/train.txt", "text")
+        terminal.press("r")
+        terminal.sees("✓ ready", "L launch")
+        terminal.press("L", "y")
+        terminal.sees("running", "hello from n1", "hello from n2", "×2 │ step 3/9 loss 0.6 lr 1e-4", "33%")
+
+        lab.n2.write("~/crash", "")
+        terminal.sees("✗ device_oom on n2", "failed", "v evidence")
+        terminal.press("v")
+        terminal.sees("▸n2", "q quit")
+        terminal.press("q")
+        terminal.sees("exited with 0")
+
+
+def test_another_machines_run_is_shown_at_once_outlives_q_and_can_be_stopped(lab):
+    for node in lab.nodes:
+        node.set_nvidia(*[Gpu(temperature_c=41)] * 8)
+    run = Detached(lab, shell(TRAINING, name="sft"), machine="b")
+    with Terminal(*lab.console_command(), size=(200, 50)) as terminal:
+        terminal.sees("16 cards", "41°", "sft (", run.id, "hello from n1", "hello from n2")
+        with lab.cut_console():
+            terminal.sees("stale")
+            terminal.press("q")
+            terminal.sees("exited with 0")
+    assert run.status()["state"] == "running"
+    with Terminal(*lab.console_command()) as terminal:
+        terminal.sees("s stop")
+        terminal.press("s")
+        terminal.sees("@console-b", "y stop")
+        terminal.press("y")
+        terminal.sees("stopped, and nothing")
+    assert run.status()["state"] == "stopped"

@@ -1,0 +1,137 @@
+from pathlib import Path
+
+import pytest
+
+from clusterconsole.checks.finding import Finding
+from clusterconsole.remote.leftover import Leftover
+from clusterconsole.tui import tour
+from clusterconsole.tui.actions import BY_SCREEN, TABS
+
+LEFTOVERS = [
+    Leftover(11, "foreign", 1, owner="vision", age_s=90000, command="python eval.py"),
+    Leftover(12, "live", 1, run="a1b2c3d4", owner="train", age_s=600, command="python train.py"),
+    Leftover(13, "stale", 1, run="d00d0001", owner="train", age_s=7300, command="python old.py", run_is_here=True),
+    Leftover(14, "untagged", 1, owner="train", age_s=50, command="torchrun mine.py", ports=(29500,)),
+]
+
+
+def missing(node):
+    return Finding(node, "paths", "fail", "~/corpus/train*.jsonl matches nothing", "Copy the data there.")
+
+
+@pytest.mark.parametrize("count", [1, 4, 256])
+async def test_preflight_fills_in_and_goes_to_the_failure(stage, console, size, count):
+    cluster = stage(count)
+    first, last = cluster.nodes[0].name, cluster.nodes[-1].name
+    cluster.faults = [Finding(first, "limits", "warn", "1,024 open files", "Raise it."), missing(last)]
+    cluster.may_finish.clear()
+    async with console(cluster, size, job=Path("sft.yaml")) as user:
+        await user.press("2")
+        await user.sees("checking…", "✓", "…")
+        cluster.may_finish.set()
+        await user.snapshot(f"preflight-{count}", "Copy the data there.")
+        await user.press("n")
+        await user.sees("Raise it.")
+        cluster.faults = []
+        await user.press("r")
+        await user.sees("✓ ready")
+
+
+async def test_clean_kills_exactly_what_it_showed(stage, console, size):
+    cluster = stage(4)
+    cluster.agents[1].leftovers = LEFTOVERS
+    cluster.agents[2].leftovers = LEFTOVERS[3:]
+    cluster.agents[3].cut()
+    async with console(cluster, size) as user:
+        await user.press("3")
+        await user.snapshot("clean", "old.py")
+        await user.press("j", "space", "j", "space", "j", "space", "enter")
+        await user.snapshot("clean-confirm", "Kill 2 processes")
+        await user.press("enter", "escape")
+        assert cluster.agents[1].killed == []
+        await user.press("enter", "y")
+        await user.sees("gpu2: 2 processes confirmed gone", but_not="old.py")
+    assert [agent.killed for agent in cluster.agents] == [[], [13, 14], [], []]
+
+
+async def test_a_launch_takes_the_chosen_nodes_steps_and_values(stage, console, size):
+    cluster = stage(4)
+    async with console(cluster, size) as user:
+        await user.press("4")
+        await user.sees("train.py --lr 2e-5")
+        await user.press("j", "enter")
+        await user.type("gpu[2-5]")
+        await user.sees("there is no node named 'gpu5'")
+        await user.type("gpu[2-3]")
+        await user.press("j", "space", "j", "space", "j", "j", "enter")
+        await user.type("1e-4")
+        await user.snapshot("launch", "--lr 1e-4")
+        await user.press("p")
+        await user.sees("zero3 on gpu2", but_not="Queue")
+        await user.press("escape", "L")
+        await user.snapshot("launch-confirm", "Launch sft?")
+        await user.press("y")
+        await user.sees("[Run]", "c0ffee01")
+        await user.press("escape")
+        await user.sees("[Cluster]")
+    _, job, options = cluster.calls[-1]
+    assert [(step.name, step.nodes, step.env["LR"]) for step in job.steps] == [("zero3", "gpu2,gpu3", "1e-4")]
+    assert options == {"queue": True}
+
+
+async def test_a_refused_launch_stays_on_its_failure(stage, console):
+    cluster = stage(4)
+    cluster.faults = [missing("gpu2"), missing("gpu3")]
+    async with console(cluster, job=Path("sft.yaml")) as user:
+        await user.press("4", "L", "y")
+        await user.snapshot("launch-refused", "Nothing was started")
+    assert cluster.history.runs() == []
+
+
+async def test_a_bad_job_file_is_a_message(stage, console):
+    cluster = stage(1)
+    Path("typo.yaml").write_text("launcher: shell\ncomand: x\n")
+    async with console(cluster) as user:
+        await user.press("4", "o")
+        await user.snapshot("launch-jobs", "typo.yaml")
+        await user.press("j", "enter")
+        await user.sees("typo.yaml:2", "command")
+        await user.press("L")
+        await user.sees("Error: typo.yaml:2")
+        await user.press("2")
+        await user.sees("[Preflight]", "✗ typo.yaml:2")
+    assert cluster.calls == []
+
+
+async def test_read_only_offers_nothing_that_changes_anything(stage, console):
+    cluster = stage(4)
+    cluster.add_run()
+    cluster.agents[0].leftovers = LEFTOVERS
+    async with console(cluster, read_only=True, job=Path("sft.yaml")) as user:
+        for tab in (tab for tab in TABS if tab.effect == "looks"):
+            await user.press(tab.keys)
+            await user.sees(f"[{tab.hint}]", "read-only", but_not="Launch")
+            for action in (action for action in (*BY_SCREEN[tab.name], *TABS) if action.effect != "looks"):
+                await user.press(action.keys)
+                assert user.app.screen.kind == tab.name
+                assert action not in user.app.screen.offered()
+    assert [(call, options) for call, _, options in cluster.calls] == [("check", {"deep": False, "with_sync": False})]
+    assert cluster.agents[0].killed == []
+
+
+async def test_the_tour_goes_to_the_run_by_itself(stage, console, monkeypatch):
+    monkeypatch.setattr(tour, "PAUSE_S", 0.05)
+    cluster = stage(2)
+    cluster.agents[1].leftovers = [*LEFTOVERS, Leftover(15, "stale", 1, run="not-the-demos")]
+    async with console(cluster, job=Path("sft.yaml"), tour=True) as user:
+        await user.snapshot("tour", "[Run]", "ends the demo")
+    assert cluster.agents[1].killed == [13]
+    assert [call for call, *_ in cluster.calls] == ["check", "check", "launch"]
+
+
+async def test_a_key_takes_over_from_the_tour(stage, console, monkeypatch):
+    monkeypatch.setattr(tour, "PAUSE_S", 60)
+    async with console(stage(2), job=Path("sft.yaml"), tour=True) as user:
+        await user.sees("any key takes over")
+        await user.press("j")
+        await user.sees("3 looks for leftovers", but_not="takes over")

@@ -1,0 +1,69 @@
+import math
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clusterconsole.tui.actions import BY_SCREEN, actions_of
+from clusterconsole.tui.draw.layout import Crowd, choose
+from clusterconsole.tui.draw.lines import chop, crop, fit, width_of, wrap
+from clusterconsole.tui.draw.meters import bar, level, share, sparkline
+from clusterconsole.tui.draw.plot import Curve, plot, series
+
+seeded = settings(derandomize=True, deadline=None, max_examples=150)
+lines = st.lists(st.tuples(st.text("ab 训练é", max_size=30), st.just("")), max_size=4)
+
+
+def text_of(line):
+    return "".join(text for text, _ in line)
+
+
+@seeded
+@given(st.text(max_size=40), st.integers(0, 30))
+def test_any_text_fits_exactly_and_cannot_drive_a_terminal(text, width):
+    fitted = fit([(text, "")], width)
+    assert width_of(fitted) == width
+    assert not any(ord(character) < 32 or 127 <= ord(character) < 160 for character in text_of(fitted))
+
+
+@seeded
+@given(lines, st.integers(2, 20))
+def test_wrapping_loses_nothing_and_never_overflows(line, width):
+    chopped, wrapped = chop(line, width), wrap(text_of(line), width)
+    assert "".join(map(text_of, chopped)) == text_of(line)
+    assert "".join(map(text_of, wrapped)).replace(" ", "") == text_of(line).replace(" ", "")
+    assert all(width_of(row) <= width for row in (*chopped, *wrapped))
+
+
+@seeded
+@given(lines, st.integers(0, 40), st.integers(1, 20))
+def test_cropping_keeps_columns_through_wide_characters(line, start, width):
+    assert width_of(crop(line, start, width)) == max(0, min(width, width_of(line) - start))
+
+
+def test_an_unknown_share_does_not_look_like_zero():
+    assert text_of(bar(None, 4, "")) != text_of(bar(0, 4, ""))
+    assert level(None)[0] != level(0)[0]
+    assert sparkline([None, None, 0, 0, 1, 1], 3) == " ⣀⣿"
+    assert [share(None, 8), share(1, None), share(1, 0), share(math.nan, 1)] == [None] * 4
+
+
+@seeded
+@given(st.lists(st.floats(), max_size=20), st.integers(12, 60), st.integers(3, 14))
+def test_a_plot_of_any_numbers_fills_its_box(values, width, height):
+    points = series([{"step": step // 2, "loss": value} for step, value in enumerate(values)], "loss")
+    assert [width_of(line) for line in plot("loss", [Curve(points, "")], width, height)] == [width] * height
+
+
+def test_steps_that_start_again_each_epoch_are_plotted_in_order():
+    assert series([{"step": step, "loss": 1} for step in (5, 9, 5)], "loss") == [(1, 1), (2, 1), (3, 1)]
+
+
+def test_nodes_shrink_from_panels_to_a_heat_map():
+    forms = [choose(Crowd(count, 8, 6, 8), 80, 20).form for count in (1, 4, 16, 64, 256)]
+    assert forms == ["panels", "panels", "rows", "tiles", "dots"]
+
+
+def test_no_screen_gives_one_key_two_meanings():
+    for screen in BY_SCREEN:
+        keys = [key for action in actions_of(screen) for key in action.keys.split(",")]
+        assert len(keys) == len(set(keys)), screen
