@@ -5,7 +5,17 @@ import os
 import platform
 import sys
 
-NAMES = ("start_up", "checking", "launching", "streaming", "node_cost", "reactions", "reading_logs", "console_load")
+NAMES = (
+    "start_up",
+    "checking",
+    "launching",
+    "streaming",
+    "node_cost",
+    "reactions",
+    "reading_logs",
+    "log_formats",
+    "console_load",
+)
 
 
 def main(names: list[str]) -> int:

@@ -9,7 +9,7 @@ from benchmarks.costs import CONSOLE, cost_of
 from benchmarks.rows import Row, at_most
 
 _LINES = 10_000_000
-_LEAST_LINES_A_SECOND = 200_000
+LEAST_LINES_A_SECOND = 200_000
 
 
 def write_log(path: Path, count: int) -> None:
@@ -35,7 +35,7 @@ def measure() -> Iterator[Row]:
         for command in ("why", "metrics"):
             cost, tenth = (cost_of([CONSOLE, command, path, "--json"]) for path in (large, small))
             rate = _LINES / cost.wall_s
-            target, is_met = f"{_LEAST_LINES_A_SECOND:,} lines/s", rate >= _LEAST_LINES_A_SECOND
+            target, is_met = f"{LEAST_LINES_A_SECOND:,} lines/s", rate >= LEAST_LINES_A_SECOND
             yield Row(
                 f"`{command}` on {gigabytes:.1f} GB", f"{cost.wall_s:.3g} s", "", f"{rate:,.0f} lines/s", target, is_met
             )

@@ -5,8 +5,8 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from clusterconsole.logs.rules import Rule, Weight, rules_for
-from clusterconsole.logs.shapes import without_escapes
+from clusterconsole.logs.rules import Rule, Weight, has_words_of_a_rule, rules_for
+from clusterconsole.logs.shapes import LONG_LINE, ShapeCache, without_escapes
 
 
 class Signpost(Enum):
@@ -80,16 +80,28 @@ _KILLED = Rule("host_oom", Weight.KILL, options=frozenset({"likely", "sigkill"})
 _LEAD_LIMIT = 600
 
 
-def clue_in(shape: bytes) -> Clue | None:
+class Clues(ShapeCache[Clue | None]):
+    def __init__(self) -> None:
+        super().__init__(self._clue_in)
+        self._long_lines = ShapeCache(_has_telling_words)
+
+    def _clue_in(self, shape: bytes) -> Clue | None:
+        if not (self._long_lines.of_outline(shape) if len(shape) > LONG_LINE else _has_telling_words(shape)):
+            return None
+        text = _GLUED_TO.sub(b" ", without_escapes(shape))
+        return None if _BOXED_SOURCE.search(text) else _study(text)
+
+
+def _has_telling_words(shape: bytes) -> bool:
     if b" NCCL INFO " in shape and b"Error" not in shape and b"WARN" not in shape:
-        return None  # with NCCL_DEBUG there are millions, each with its own addresses
+        return False  # with NCCL_DEBUG there are millions, each with its own addresses
     text = without_escapes(shape)
     lower = text.lower()
-    rules = rules_for(lower)
-    if not (rules or any(map(lower.__contains__, _SIGNPOST_WORDS)) or any(map(text.__contains__, _EXCEPTION_WORDS))):
-        return None
-    text, glued = _GLUED_TO.subn(b" ", text)
-    return None if _BOXED_SOURCE.search(text) else _study(text, rules_for(text.lower()) if glued else rules)
+    return (
+        has_words_of_a_rule(lower)
+        or any(map(lower.__contains__, _SIGNPOST_WORDS))
+        or any(map(text.__contains__, _EXCEPTION_WORDS))
+    )
 
 
 def is_class_like(shape: bytes) -> bool:
@@ -100,8 +112,9 @@ def is_class_like(shape: bytes) -> bool:
     )
 
 
-def _study(text: bytes, rules: list[Rule]) -> Clue | None:
+def _study(text: bytes) -> Clue | None:
     lower = text.lower()
+    rules = rules_for(lower)
     if len(lower) < _LEAD_LIMIT and _SHELL_KILL.search(lower):
         rules.append(_KILLED)
     exception = _EXCEPTION.search(text, 0, _LEAD_LIMIT)

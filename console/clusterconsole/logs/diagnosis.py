@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clusterconsole.logs.clues import Clue, Signpost, clue_in, is_class_like
+from clusterconsole.logs.clues import Clue, Clues, Signpost, is_class_like
 from clusterconsole.logs.origins import origin_of
 from clusterconsole.logs.progress import Progress
 from clusterconsole.logs.rules import Rule, Weight
@@ -65,7 +65,7 @@ class Diagnoser:
     """Reads one stream or file, as chunks of whole lines."""
 
     def __init__(self) -> None:
-        self._clues = ShapeCache(clue_in)
+        self._clues = Clues()
         self._class_like = ShapeCache(is_class_like)
         self._progress = Progress()
         self._findings: dict[Weight, _Finding] = {}  # the first of each weight since training last went on

@@ -34,7 +34,7 @@ _UNIT = re.compile(
 )
 _SIZES = {b"k": 1e3, b"m": 1e6}
 _SECONDS = {b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
-_COUNTS = ("step", "total_steps", "epoch")
+COUNTS = ("step", "total_steps", "epoch")
 _LABEL_LIMIT = 96
 _TIMESTAMP_DIGITS = 10
 
@@ -106,7 +106,7 @@ def _label(before: bytes) -> str:
 
 def _is_plausible(meaning: Meaning, text: bytes) -> bool:
     """Judged by the number's shape alone, since the answer is kept for every line of that shape."""
-    if meaning.key in _COUNTS:
+    if meaning.key in COUNTS:
         return text.replace(b",", b"").isdigit()
     if meaning.key == "step_time_s":
         return len(text.partition(b".")[0]) < _TIMESTAMP_DIGITS
@@ -114,7 +114,7 @@ def _is_plausible(meaning: Meaning, text: bytes) -> bool:
 
 
 def _converter(meaning: Meaning, text: bytes) -> Convert:
-    parse: Convert = int if meaning.key in _COUNTS else float
+    parse: Convert = int if meaning.key in COUNTS else float
     scale = meaning.scale
     if b"," in text:
         return lambda digits: parse(digits.replace(b",", b"")) * (1 if scale == 1 else scale)

@@ -23,19 +23,12 @@ class Layout(NamedTuple):
     fields: dict[str, Field]
 
 
-_HINTS = (
-    b"loss",
-    b"step",
-    b"iter",
-    b"/s",
-    b"s/",
-    b"mfu",
-    b"persec",
-    b"per_sec",
-    b"reward",
-    b"batch=",
-    b"l_grad_norm",
-    "损失".encode(),
+_COMMON_HINTS = b"loss|step|iter|reward"
+_RARE_HINTS = "/s|s/|mfu|persec|per_sec|batch=|l_grad_norm|损失".encode()
+_HINTS = (*_COMMON_HINTS.split(b"|"), *_RARE_HINTS.split(b"|"))
+# Prose is full of the common ones, but seldom just before a colon or a number.
+_HINT_AS_LABEL = re.compile(
+    rb"(?:%s)(?:[^:=]{0,40}[:=]|[^ ]{0,40}(?: [^ ]{1,12})?[^a-z]{0,40}(?:\d|nan|inf))|%s" % (_COMMON_HINTS, _RARE_HINTS)
 )
 _BAR = re.compile(
     rb"(?<![\w.])(?P<count>\d{1,15})(?:/(?P<total>\d{1,15})|it|/\?) \[[\d:]{4,12}(?:<[\d:?-]{1,14})?(?=[,\]])"
@@ -75,7 +68,10 @@ def may_hold_figures(line: bytes) -> bool:
 
 def layouts_of(line: bytes) -> list[Layout]:
     """The line's layouts, in order: bars are often glued to each other and to the next message."""
-    return [layout for layout in _parts(blank_escapes(line.lower()), nested=b"\x1b[A" in line) if layout]
+    text = blank_escapes(line.lower())
+    if not _HINT_AS_LABEL.search(text):
+        return []
+    return [layout for layout in _parts(text, nested=b"\x1b[A" in line) if layout]
 
 
 def _parts(line: bytes, nested: bool) -> Iterator[Layout | None]:

@@ -5,14 +5,15 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from clusterconsole.errors import UsageError
-from clusterconsole.logs.fields import Convert
+from clusterconsole.logs.fields import COUNTS, Convert
 from clusterconsole.logs.labels import WEAK
 from clusterconsole.logs.layouts import Kind, Layout, layouts_of, may_hold_figures
-from clusterconsole.logs.shapes import ShapeCache, shape_of, split, with_even_fractions, without_escapes
+from clusterconsole.logs.shapes import LONG_LINE, ShapeCache, split, without_escapes
+from clusterconsole.logs.templates import WIDTH, Template
 from clusterconsole.logs.timeline import Point as Point
 from clusterconsole.logs.timeline import Timeline
 
-_LONG_LINE = 200
+_UNROUNDED = re.compile(rb"\.\d{10}")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)", re.IGNORECASE)
 
 
@@ -31,6 +32,7 @@ class MetricReader:
     def __init__(self, custom: Mapping[str, str] | None = None) -> None:
         self._custom = {name: _compile(name, pattern) for name, pattern in (custom or {}).items()}
         self._plans = ShapeCache(self._plan)
+        self._templates = ShapeCache(self._template)
         self._well_labelled: set[str] = set()
         self._timeline = Timeline()
         self._bar_total: float | None = None  # of the bar taken for the training bar
@@ -53,10 +55,10 @@ class MetricReader:
         timeline, plans, custom, training = self._timeline, self._plans, self._custom, Kind.TRAINING
         timeline.begin(stream)
         for line, shape in zip(*split(chunk), strict=True):
+            own = self._own_metrics(line) if custom else None
             found = plans.get(shape)
             if found is None:
                 line, found = self._learn(line, shape)
-            own = self._own_metrics(line) if custom else None
             if own and not found:
                 found = (_Plan(training, (), None, 0),)
             for kind, fields, counter, start in found:
@@ -76,13 +78,21 @@ class MetricReader:
         return timeline.changes
 
     def _learn(self, line: bytes, shape: bytes) -> tuple[bytes, tuple[_Plan, ...]]:
-        if not may_hold_figures(line):
-            return line, self._plans.remember(shape, ())
-        if len(line) > _LONG_LINE:
-            line = with_even_fractions(line)
-            shape = shape_of(line)
-        known = self._plans.get(shape)
-        return line, self._plans.learn(shape, line) if known is None else known
+        if len(line) > LONG_LINE and (known := self._templates.of_outline(line)):
+            template, plans = known
+            if columns := template.columns(line):
+                return columns, plans
+        return line, self._plans.learn(shape, line)
+
+    def _template(self, line: bytes) -> tuple[Template, tuple[_Plan, ...]] | None:
+        """For a training line with numbers of many lengths, and the plan for reading its columns."""
+        plans = self._plan(line) if _UNROUNDED.search(line) else ()
+        if len(plans) != 1 or plans[0].kind is not Kind.TRAINING:
+            return None
+        fields = sorted(plans[0].fields, key=lambda field: field[1].start)
+        template = Template(line, [(where, key in COUNTS) for key, where, _ in fields])
+        moved = ((key, slice(at * WIDTH, (at + 1) * WIDTH), convert) for at, (key, _, convert) in enumerate(fields))
+        return template, (plans[0]._replace(fields=tuple(moved), start=0),)
 
     def _forget_bar(self, point: Point) -> None:
         if point["step"] + 1 < self.last.get("step", 0):
@@ -126,6 +136,8 @@ class MetricReader:
         return self._bar_total is None or (total > self._bar_total and point["step"] > self._bar_total)
 
     def _plan(self, line: bytes) -> tuple[_Plan, ...]:
+        if not may_hold_figures(line):
+            return ()
         plans = (self._cut_down(layout, line) for layout in layouts_of(line))
         return tuple(plan for plan in plans if plan.fields)
 
@@ -138,6 +150,7 @@ class MetricReader:
             if not good <= self._well_labelled:
                 self._well_labelled |= good
                 self._plans.clear()  # they may hold weak fields that have now met their better
+                self._templates.clear()
             fields = {
                 key: field for key, field in fields.items() if field.rank > WEAK or key not in self._well_labelled
             }

@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cache
 from importlib.resources import files
 from itertools import product
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -43,6 +44,13 @@ class Rule(Struct, frozen=True):
         return _in_order(self.pieces, _single_spaced(text)) and not any(word in text for word in self.unless)
 
 
+class _Entry(NamedTuple):
+    precedence: tuple[int, int]
+    words: frozenset[bytes]
+    shapes: tuple[bytes, ...]
+    rule: Rule
+
+
 _CHOICE = re.compile(r"\{(.*?)\}")
 _LETTERS = bytes(byte if 97 <= byte <= 122 or byte > 127 else 32 for byte in range(256))
 
@@ -61,23 +69,29 @@ def all_rules() -> Iterator[Rule]:
 
 def rules_for(shape: bytes) -> list[Rule]:
     """The rules that a lower-case line of this shape may match, the strongest first."""
-    index = _index()
-    words = index.keys() & shape.translate(_LETTERS).split()
-    if not words:
-        return []
-    shape = _single_spaced(shape)
-    likely = (entry for word in words for entry in index[word] if entry[1][0] in shape and entry[1][-1] in shape)
-    found = [entry for entry in likely if _in_order(entry[1], shape)]
-    return [rule for _, _, rule in sorted(found, key=lambda entry: (-entry[2].weight, entry[0]))]
+    spaced = _single_spaced(shape)
+    found = sorted(entry for entry in _with_words_in(shape) if _in_order(entry.shapes, spaced))
+    return [entry.rule for entry in found]
+
+
+def has_words_of_a_rule(text: bytes) -> bool:
+    return bool(_with_words_in(text))
+
+
+def _with_words_in(text: bytes) -> list[_Entry]:
+    index, words = _index(), set(text.translate(_LETTERS).split())
+    return [entry for word in index.keys() & words for entry in index[word] if entry.words <= words]
 
 
 @cache
-def _index() -> dict[bytes, list[tuple[int, tuple[bytes, ...], Rule]]]:
+def _index() -> dict[bytes, list[_Entry]]:
     """Each rule under the longest word of its phrase, so that most lines are tried against none."""
-    index: dict[bytes, list[tuple[int, tuple[bytes, ...], Rule]]] = {}
+    index: dict[bytes, list[_Entry]] = {}
     for order, rule in enumerate(all_rules()):
-        word = max(b" ".join(rule.pieces).translate(_LETTERS).split(), key=len)
-        index.setdefault(word, []).append((order, tuple(map(shape_of, rule.pieces)), rule))
+        whole = (piece.removeprefix(b"error") for piece in rule.pieces)  # that may end a class's name
+        words = b" ".join(whole).translate(_LETTERS).split()
+        entry = _Entry((-rule.weight, order), frozenset(words), tuple(map(shape_of, rule.pieces)), rule)
+        index.setdefault(max(words, key=len), []).append(entry)
     return index
 
 

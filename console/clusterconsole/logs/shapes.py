@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 LINE_LIMIT = 16_384
+LONG_LINE = 200
 _CACHE_BYTES = 8_000_000
 _ENTRY_BYTES = 200
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
-_LONG_FRACTION = re.compile(rb"\.\d{10,21}")
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 
 
@@ -27,11 +27,6 @@ def split(chunk: bytes) -> tuple[list[bytes], list[bytes]]:
         lines = [line if len(line) <= LINE_LIMIT else line[:half] + b"  " + line[-half:] for line in lines]
         return lines, list(map(shape_of, lines))
     return lines, shape_of(chunk).splitlines()
-
-
-def with_even_fractions(line: bytes) -> bytes:
-    """Long fractions padded with zeros. A line of many unrounded floats would otherwise never have the same shape."""
-    return _LONG_FRACTION.sub(lambda match: match[0].ljust(22, b"0"), line)
 
 
 def without_escapes(line: bytes) -> bytes:
@@ -55,10 +50,13 @@ class ShapeCache(dict[bytes, T], Generic[T]):
         """The shapes that there is something to say of, for a study that needs no more than the shape."""
         return {s: found for s in shapes if (found := self[s] if s in self else self.learn(s, s))}
 
-    def learn(self, shape: bytes, line: bytes) -> T:
-        return self.remember(shape, self._study(line))
+    def of_outline(self, line: bytes) -> T:
+        """What was learned of a line that differed only in its numbers, whatever their lengths and signs."""
+        outline = line.translate(None, b"0123456789.-+e")
+        return self[outline] if outline in self else self.learn(outline, line)
 
-    def remember(self, shape: bytes, result: T) -> T:
+    def learn(self, shape: bytes, line: bytes) -> T:
+        result = self._study(line)
         self._bytes += len(shape) + _ENTRY_BYTES
         if self._bytes > _CACHE_BYTES:
             self.clear()
