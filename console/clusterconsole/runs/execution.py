@@ -27,11 +27,16 @@ class Executed(Struct, frozen=True):
 
 
 async def execute(
-    cluster: Cluster, command: Sequence[str], seconds: float | None, progress: Callable[[str], None] = lambda _: None
+    cluster: Cluster,
+    command: Sequence[str],
+    seconds: float | None,
+    progress: Callable[[str], None] = lambda _: None,
+    *,
+    names: Sequence[str] | None = None,
 ) -> Answers[Executed]:
     """A single word is bash; several are a program and its arguments, which stay as they are."""
     script = command[0] if len(command) == 1 else shlex.join(command)
-    waiting = set(cluster.agents)
+    waiting = set(cluster.agents if names is None else names)
 
     async def on_node(agent: Agent) -> Executed:
         try:
@@ -39,7 +44,7 @@ async def execute(
         finally:
             waiting.remove(agent.name)
 
-    answering = asyncio.ensure_future(cluster.each(on_node))
+    answering = asyncio.ensure_future(cluster.each(on_node, names))
     try:
         while not (await asyncio.wait([answering], timeout=0.5))[0]:
             progress(f"waiting for {fold(waiting)}")
