@@ -63,7 +63,7 @@ async def test_filter_sort_and_mark_choose_the_nodes_of_a_command(stage, console
         await user.press("x")
         await user.sees("Bash to run on gpu[001-003,256]")
         await user.type("uptime")
-        await user.snapshot("exec", "up 2 minutes")
+        await user.snapshot("exec", "up 2 minutes", "── gpu[001-002]\n")
         await user.press("escape", "escape")
         await user.sees("256 nodes")
 

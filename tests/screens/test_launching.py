@@ -75,7 +75,7 @@ async def test_a_launch_takes_the_chosen_nodes_steps_and_values(stage, console, 
         await user.press("escape")
         await user.sees("[Cluster]")
     _, job, options = cluster.calls[-1]
-    assert [(step.name, step.nodes, step.env["LR"]) for step in job.steps] == [("zero3", "gpu2,gpu3", "1e-4")]
+    assert [(step.name, step.nodes, step.env["LR"]) for step in job.steps] == [("zero3", ("gpu2", "gpu3"), "1e-4")]
     assert options == {"queue": True}
 
 

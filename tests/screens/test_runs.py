@@ -34,6 +34,16 @@ async def test_the_verdict_is_on_top_and_a_key_finds_its_evidence(stage, console
         await user.snapshot("run-details", "launched")
 
 
+async def test_a_run_that_fails_out_of_sight_is_announced(stage, console):
+    cluster = stage(4)
+    older, verdict = crashed(cluster, "b0000001", age_s=900)
+    cluster.add_run("b0000002")
+    async with console(cluster) as user:
+        await user.sees("b0000002 running")
+        cluster.end(older, "failed", verdict)
+        await user.sees("sft b0000001 failed: device_oom")
+
+
 async def test_stop_asks_first(stage, console):
     cluster = stage(4)
     cluster.add_run()
@@ -107,7 +117,7 @@ async def test_hostile_text_is_only_text(stage, console):
     agent.output = HOSTILE.encode() + b"\xff"
     async with console(cluster) as user:
         await user.press("6")
-        await user.snapshot("log-hostile", "after")
+        await user.snapshot("log-hostile", "after", "long xxx", "step 1/")
         for keys in ("w", "1", "enter", "x", "a enter", "2", "3", "enter", "escape 5", "s", "escape i"):
             await user.press(*keys.split())
             await user.sees(*[] if keys == "w" else ["[bold red]x"])

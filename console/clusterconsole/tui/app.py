@@ -13,14 +13,16 @@ from textual.screen import Screen
 
 from clusterconsole.errors import ConsoleError
 from clusterconsole.runs.console import Console
+from clusterconsole.runs.store.run import Run
 from clusterconsole.tui.actions import MOVES
 from clusterconsole.tui.live.draft import Draft
 from clusterconsole.tui.live.runs import RunFeed
 from clusterconsole.tui.live.workspace import Workspace
 from clusterconsole.tui.prompter import DialogPrompter
-from clusterconsole.tui.reporting import reporting, spawn
+from clusterconsole.tui.reporting import reporting, spawn, tell
 from clusterconsole.tui.screens.acting import Acting
 from clusterconsole.tui.screens.cluster import Cluster
+from clusterconsole.tui.screens.managing import Managing
 from clusterconsole.tui.screens.view import View
 from clusterconsole.tui.themes import COLOURLESS, THEMES, first_theme
 from clusterconsole.tui.widgets.entry import Entry
@@ -60,7 +62,7 @@ class ConsoleApp(App[None], inherit_bindings=False):
     def on_ready(self) -> None:
         """Nothing connects, and nothing slow is imported, before the first paint."""
         workspace = self.workspace
-        self._spawn(workspace.runs.follow(self._spawn))
+        self._spawn(workspace.runs.follow(self._spawn, self._announce))
         self._spawn(workspace.cards.follow(self._spawn))
         self._spawn(workspace.runs.discover())
         self._spawn(self._load_the_rest())
@@ -83,6 +85,17 @@ class ConsoleApp(App[None], inherit_bindings=False):
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         spawn(self, work)
+
+    def _announce(self, run: Run) -> None:
+        """Unless the screen shows it anyway."""
+        workspace, screen = self.workspace, self.screen
+        is_in_view = isinstance(screen, Managing) and screen.run_at_hand() is run
+        if isinstance(screen, Cluster) and workspace.runs.under_way:  # it is about to show another
+            is_in_view &= run in workspace.runs.under_way
+        if not is_in_view and run.id not in workspace.stopping:
+            state = workspace.runs.state(run)
+            why = f": {state.verdict.headline}" if state.verdict else ""
+            tell(self, f"{run.plan.job.name} {run.id} {state.state}{why}", "error" if why else "information")
 
     async def _load_the_rest(self) -> None:
         await asyncio.to_thread(importlib.import_module, "clusterconsole.tui.screens.tabs")

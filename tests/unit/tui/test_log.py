@@ -32,7 +32,6 @@ def write(log, chunk, rank=0, at=0.0, **options):
 
 def rows_of(log, lens=None, direction=1):
     book = Pages(log, lens or Lens())
-    book.catch_up()
     return [row for row in book.walk(0 if direction > 0 else book.size, direction) if isinstance(row, Row)]
 
 
@@ -44,6 +43,7 @@ def window_on(log, height=4):
 
 
 def shown(view):
+    view.catch_up()
     view.advance()
     while view.busy_at is not None:
         view.advance()

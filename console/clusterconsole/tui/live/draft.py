@@ -28,7 +28,8 @@ class Draft:
     def of(cls, job: Job, *, queue: bool) -> "Draft":
         """As an earlier run had it."""
         nodes = {step.nodes for step in job.steps}
-        named = only if len(nodes) == 1 and isinstance(only := nodes.pop(), str) else None
+        names = only if len(nodes) == 1 and isinstance(only := nodes.pop(), tuple) else ()
+        named = ",".join(names) or None  # in their order, for the first is the master
         return cls(Path(job.path), named, [step.name for step in job.steps], dict(job.overrides), queue)
 
     def where(self, marked: Collection[str]) -> str | None:

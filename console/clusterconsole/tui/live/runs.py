@@ -42,7 +42,10 @@ class RunFeed:
         self._take([run, *(other for other in self.runs if other.id != run.id)])
         self.current = run
 
-    async def follow(self, spawn: Callable[[Coroutine[None, None, None]], object]) -> None:
+    async def follow(
+        self, spawn: Callable[[Coroutine[None, None, None]], object], on_news: Callable[[Run], None]
+    ) -> None:
+        """`on_news` hears of a run that has ended or stalled."""
         list_at = 0.0
         while True:
             if time.monotonic() >= list_at:
@@ -50,8 +53,11 @@ class RunFeed:
                 list_at = time.monotonic() + _LIST_EVERY_S
             for run in {run.id: run for run in (*self.under_way, *self.shown)}.values():
                 with contextlib.suppress(StoreError):  # pruned meanwhile
-                    self._states[run.id] = run.state()
-                    if not (run.id in self._reviving or self._states[run.id].settled or run.is_kept()):
+                    before, state = self._states[run.id], run.state()
+                    self._states[run.id] = state
+                    if state.state != before.state and (state.is_over or state.verdict):
+                        on_news(run)
+                    if not (run.id in self._reviving or state.settled or run.is_kept()):
                         self._reviving.add(run.id)
                         spawn(self._revive(run))
             self._choose_current()

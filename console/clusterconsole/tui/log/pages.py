@@ -79,6 +79,7 @@ class Pages:
         self._count = 0
         self._held: dict[int, list[Row]] = {}
         self._may_have_rows = bytearray()  # by page, so that a rare kind of line is looked for only once
+        self.catch_up()
 
     def catch_up(self) -> bool:
         """Whether the log has grown."""
@@ -148,10 +149,13 @@ class Pages:
         offset, end = max(entry.position, start - 1), entry.position + entry.length
         chunk = self._log.read_at(offset, min(end, stop + LINE_BYTES) - offset)
         if end > stop:
-            ending = _BREAK.search(chunk, stop - 1 - offset)
-            chunk = chunk[: ending.end()] if ending else chunk + b"\n"
-        if entry.position < start:
-            ending = _BREAK.search(chunk)
-            skipped = ending.end() if ending else len(chunk)
-            return offset + skipped, chunk[skipped:]
-        return offset, chunk
+            cut = _past_break(chunk, stop - 1 - offset)
+            chunk = chunk[:cut] if cut else chunk + b"\n"
+        skipped = (_past_break(chunk, 0) or len(chunk)) if entry.position < start else 0
+        return offset + skipped, chunk[skipped:]
+
+
+def _past_break(chunk: bytes, start: int) -> int | None:
+    """Where the next line, or the next drawing of this one, begins."""
+    found = [at for at in (chunk.find(b"\n", start), chunk.find(b"\r", start)) if at >= 0]
+    return ending.end() if found and (ending := _BREAK.match(chunk, min(found))) else None

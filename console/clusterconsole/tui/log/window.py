@@ -25,8 +25,8 @@ class Shown(NamedTuple):
 
 
 class Window:
-    def __init__(self, log: Logbook, lines_of: Callable[[Row], list[Line]], lens: Lens | None = None) -> None:
-        self.pages = Pages(log, lens or Lens())
+    def __init__(self, log: Logbook, lines_of: Callable[[Row], list[Line]]) -> None:
+        self.pages = Pages(log, Lens())
         self.top: Place | None = None  # None while it follows the end
         self.height = 1
         self.shown: list[Shown] = []
@@ -42,6 +42,9 @@ class Window:
     def look_through(self, lens: Lens) -> None:
         self.pages = Pages(self._log, lens)
         self.jump(self.top and Place(self.top.offset))
+
+    def catch_up(self) -> None:
+        self._is_stale |= self.pages.catch_up() and (self.top is None or len(self.shown) < self.height)
 
     def invalidate(self) -> None:
         self._filling, self._is_stale = None, True
@@ -66,10 +69,9 @@ class Window:
                 start = offsets[0] if direction > 0 else offsets[-1] + 1
         self._moves, self.has_missed = [self._searching(needle, direction, start, fallback)], False
 
-    def advance(self) -> bool:
-        """Do a slice of what is to be done. Returns whether there was anything."""
-        self._is_stale |= self.pages.catch_up() and (self.top is None or len(self.shown) < self.height)
-        has_work, deadline = bool(self._moves or self._filling or self._is_stale), time.monotonic() + _SLICE_S
+    def advance(self) -> None:
+        """Do a slice of what is to be done."""
+        deadline = time.monotonic() + _SLICE_S
         while self._moves or self._filling or self._is_stale:
             if not (self._moves or self._filling):
                 self._filling, self._is_stale = self._fill(), False
@@ -78,11 +80,10 @@ class Window:
             for number, page in enumerate(work):
                 if number > 1 and time.monotonic() > deadline:
                     self.busy_at = page * PAGE_BYTES / max(1, self.pages.size)
-                    return True
+                    return
             del self._moves[:1]
             self._filling, self._is_stale = None, self._is_stale or work is not self._filling
         self.busy_at = None
-        return has_work
 
     def _first_place(self) -> Place:
         return self.top or (self.shown[0].place if self.shown else Place(self.pages.size))

@@ -127,7 +127,7 @@ class Cluster(Managing, kind="cluster"):
             [(f"by {self._order}", "accent")] if self._order != "name" else [],
             [(f"as {wanted}", "accent")] if wanted else [],
         ]
-        return [fit(joined([*settings, nodes.totals(self._board.views)]), width)]
+        return [fit(joined([*settings, self._board.totals]), width)]
 
     def _advice(self, width: int) -> list[Line]:
         workspace = self.workspace

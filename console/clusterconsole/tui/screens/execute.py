@@ -33,8 +33,11 @@ class Output(Page):
     def on_mount(self) -> None:
         spawn(self, self._execute())
 
+    def _say(self, progress: str) -> None:
+        self._text[3:] = [[(progress, "accent")]]
+
     async def _execute(self) -> None:
-        answers = await execute(self.workspace.console.cluster, [self._command], _LIMIT_S, self._names)
+        answers = await execute(self.workspace.console.cluster, [self._command], _LIMIT_S, self._say, names=self._names)
         groups = by_message(answers.values)
         self._text = [self._heading]
         for nodes, message in by_message({name: error.message for name, error in answers.errors.items()}):

@@ -15,7 +15,7 @@ from clusterconsole.tui.screens.acting import Acting
 from clusterconsole.tui.screens.dialogs import Answer, Ask, Dialog
 from clusterconsole.tui.themes import COLOURLESS
 from clusterconsole.tui.widgets.buttons import Button, Buttons, button
-from clusterconsole.tui.widgets.canvas import Caption
+from clusterconsole.tui.widgets.canvas import Canvas, Caption
 
 _REDRAW_EVERY_S = 0.5
 
@@ -51,11 +51,11 @@ class View(Acting):
         yield Buttons(self._hints).add_class("hints")
 
     def on_mount(self) -> None:
-        self.set_interval(_REDRAW_EVERY_S, self.redraw)
+        self.set_interval(_REDRAW_EVERY_S, self._tick)
         self.redraw()
 
     def on_screen_resume(self) -> None:
-        self.redraw()
+        self._tick()
 
     def on_resize(self) -> None:
         self.redraw()
@@ -160,6 +160,12 @@ class View(Acting):
 
     def action_theme(self) -> None:
         self.app.theme = "light" if self.app.theme == "dark" else "dark"
+
+    def _tick(self) -> None:
+        if self.is_attached and self.is_current:
+            for canvas in self.walk_children(Canvas):
+                canvas.catch_up()
+            self.redraw()
 
     def _offers(self, action: Action) -> bool:
         is_allowed = action.effect == "looks" or not self.workspace.read_only

@@ -36,6 +36,8 @@ class Board(Canvas):
         self._has_cursor = has_cursor
         self._crowd = Crowd(0, 1, 1, 1)
         self._cursor = self._top = 0
+        self._totals: Line | None = None
+        self._cells: dict[tuple[NodeView, Layout, bool, bool], list[Line]] = {}
 
     @property
     def chosen(self) -> NodeView | None:
@@ -47,12 +49,18 @@ class Board(Canvas):
 
     def show(self, views: Sequence[NodeView]) -> None:
         """The cursor stays with its node."""
-        chosen, self.views = self.chosen, views
-        self._cursor = views.index(chosen) if chosen in views else 0
-        slots = max((len(view.cards) or min(8, view.agent.node.slots or 1) for view in views), default=1)
-        longest = max((text_width(harmless(view.name)) for view in views), default=1)
-        lines = max(slots, _LINES_FOR_TROUBLE * any(view.trouble for view in views))
-        self._crowd = Crowd(len(views), min(16, slots), min(_LONGEST_NAME, longest), lines)
+        if views != self.views or self._totals is None:
+            chosen, self.views = self.chosen, views
+            self._cursor = views.index(chosen) if chosen in views else 0
+            self._crowd, self._totals = _crowd_of(views), drawing.totals(views)
+            self._cells = {}
+
+    @property
+    def totals(self) -> Line:
+        return self._totals or []
+
+    def catch_up(self) -> None:
+        self._totals = None
 
     def fit_within(self, width: int, height: int) -> None:
         """Take no more of `height` than the nodes need."""
@@ -91,11 +99,16 @@ class Board(Canvas):
         return [*lines, *[*foot, spread(_LEGEND, place, width)][: plan.foot]]
 
     def _cell(self, view: NodeView, plan: Layout) -> list[Line]:
-        is_chosen, is_marked = view is self.chosen, view.name in self._workspace.marked
+        key = view, plan, view is self.chosen, view.name in self._workspace.marked
+        if key not in self._cells:
+            self._cells[key] = self._draw_cell(*key)
+        return self._cells[key]
+
+    def _draw_cell(self, view: NodeView, plan: Layout, is_chosen: bool, is_marked: bool) -> list[Line]:
         if plan.form == "panels":
             title = [("* " * is_marked, "warn bold"), (view.name, "accent bold" if is_chosen else "bold")]
             name_of = self._workspace.holder_name
-            return [*drawing.panel(view, title, plan.cell_width, plan.cell_height, name_of, is_chosen=is_chosen)]
+            return drawing.panel(view, title, plan.cell_width, plan.cell_height, name_of, is_chosen=is_chosen)
         if plan.form == "rows":
             line = self._row(view, plan.cell_width)
         elif plan.form == "tiles":
@@ -117,3 +130,10 @@ class Board(Canvas):
         return fit(
             [*self._label(view), *drawing.row(view, room, self._crowd.slots, self._workspace.holder_name)], width
         )
+
+
+def _crowd_of(views: Sequence[NodeView]) -> Crowd:
+    slots = max((len(view.cards) or min(8, view.agent.node.slots or 1) for view in views), default=1)
+    longest = max((text_width(harmless(view.name)) for view in views), default=1)
+    lines = max(slots, _LINES_FOR_TROUBLE * any(view.trouble for view in views if not view.cards))
+    return Crowd(len(views), min(16, slots), min(_LONGEST_NAME, longest), lines)

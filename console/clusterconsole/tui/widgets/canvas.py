@@ -36,6 +36,9 @@ class Canvas(Widget):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         raise NotImplementedError
 
+    def catch_up(self) -> None:
+        """Take in what has changed outside. Between these calls a key costs only what the key itself changes."""
+
     def move(self, across: int, down: int) -> None:
         """Move the cursor or the view, if there is one."""
 
@@ -59,7 +62,7 @@ class Canvas(Widget):
     def set_height(self, height: int) -> None:
         self.display = height > 0
         if not (self.styles.height and self.styles.height.cells == height):
-            self.styles.height = height
+            self.styles.height = max(0, height)
 
     def render_line(self, y: int) -> Strip:
         theme, line = self.app.theme, self._lines[y] if y < len(self._lines) else ()

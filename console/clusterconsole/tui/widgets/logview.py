@@ -1,5 +1,6 @@
 """A run's merged log, under a rule that says how it is being looked at."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -13,9 +14,10 @@ from clusterconsole.tui.log import styling
 from clusterconsole.tui.log.bars import Bars
 from clusterconsole.tui.log.pages import Lens, Needle, Row
 from clusterconsole.tui.log.window import Place, Window
+from clusterconsole.tui.reporting import spawn
 from clusterconsole.tui.widgets.canvas import FAR, Canvas
 
-_LOOK_EVERY_S = 0.125
+_LOOK_EVERY_S = 0.15
 _BREATH_S = 0.002
 _COLUMNS_A_STEP = 16
 _EVIDENCE_CHARACTERS = 60
@@ -36,10 +38,9 @@ class LogView(Canvas):
         self._wraps = False
         self._left = 0
         self._drawn_for: object = None
-        self._is_hurried = False
 
     def on_mount(self) -> None:
-        self.set_interval(_LOOK_EVERY_S, self._look)
+        spawn(self, self._keep_looking())
 
     def on_unmount(self) -> None:
         self.display = False
@@ -85,7 +86,6 @@ class LogView(Canvas):
         """The quoted line; failing that, the last line of the entry that the verdict names."""
         self.part_name, pages = "", self.window.pages
         self.window.look_through(Lens(folds=pages.lens.folds))
-        self.window.pages.catch_up()
         end = None
         if verdict.log_entry is not None and verdict.log_entry < len(self._logbook):
             entry = self.window.pages.entry(verdict.log_entry)
@@ -100,7 +100,6 @@ class LogView(Canvas):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         window = self.window
-        self._bars.catch_up()
         shows_bars = window.top is None and not window.pages.lens.errors_only
         self._bar_rows = self._bars.rows(window.pages.lens.part, max(1, height // 3)) if shows_bars else []
         window.height = max(0, height - 1 - len(self._bar_rows))
@@ -108,9 +107,6 @@ class LogView(Canvas):
             self._drawn_for = shape
             window.invalidate()
         window.advance()
-        if window.busy_at is not None and not self._is_hurried:
-            self._is_hurried = True
-            self.set_timer(_BREATH_S, self._hurry)
         lines = [
             restyled(fit([("▸", "accent bold"), *line[1:]], width), "selected") if row.offset == window.found else line
             for _, row, line in window.shown
@@ -118,13 +114,13 @@ class LogView(Canvas):
         lines += [self._lines_of(row)[0] for row in self._bar_rows]
         return [rule(self._title(), width, self._settings()), *(lines or [[(f" {self._why_empty()}", "muted")]])]
 
-    def _look(self) -> None:
-        if self.display and self.screen.is_current:
-            self.redraw()
-
-    def _hurry(self) -> None:
-        self._is_hurried = False
-        self._look()
+    async def _keep_looking(self) -> None:
+        while True:
+            if is_shown := self.display and self.screen.is_current:
+                self.window.catch_up()
+                self._bars.catch_up()
+                self.redraw()
+            await asyncio.sleep(_BREATH_S if is_shown and self.window.busy_at is not None else _LOOK_EVERY_S)
 
     def _lines_of(self, row: Row) -> list[Line]:
         room = max(2, self.size.width - self._label_width - 4)
