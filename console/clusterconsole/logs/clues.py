@@ -62,6 +62,7 @@ _BOXED_SOURCE = re.compile(r"│ (?:❱| ) +\d+ ".encode())  # in a traceback dr
 # Output that ends with no newline, so that an error can follow it on the same line.
 _GLUED_TO = re.compile(rb"^[^\n]{0,400}?\d \[\d\d:[\d:]{2,9}[<,][^\]]{0,400}\]|warnings\.warn\(")
 _BRACKETED = re.compile(rb"\[[^\[\]]{0,200}\]|\([^()]{0,200}\)")
+_ARGUMENTS = re.compile(rb"\['[^\]]*")  # a command that a launcher quotes
 _PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}|\bexcept\b|\braises?\b")
 _MILD = re.compile(
     rb"(?<!nccl )\bwarn(?:ing)?\b|[a-z]warning\b|nccl info|\[w\d{0,4} |\bw\d{4} \d\d:|\bdebug[\]:]"
@@ -71,7 +72,7 @@ _MILD = re.compile(
 # What follows one of these has not happened; what comes before it has.
 _ADVICE = re.compile(
     rb"\b(?:if (?:you|it|the|this|training)|to avoid|to prevent|in case of)\b"
-    rb"|\b(?:may|might|could|can) (?:cause|lead|run)\b|\b(?:tips?|hint|note):"
+    rb"|\b(?:may|might|could|can) (?:cause|lead|run)\b|\b(?:tips?|hint|note|solution|possible causes?):"
 )
 _SHELL_KILL = re.compile(
     rb"(?:^ ?|: ?|[|)\]] ?|\dz )(?:killed|\xe5\xb7\xb2\xe6\x9d\x80\xe6\xad\xbb)\s*$|line \d+: +\d+ killed"
@@ -122,7 +123,7 @@ def _study(text: bytes) -> Clue | None:
     if advice := _ADVICE.search(lead.lower()):
         stated = rules_for(lower[: advice.start()])
         exception, rules = None, [rule for rule in rules if rule in stated or "warned" in rule.options]
-    mild = _MILD.search(lead.lower()) is not None
+    mild = _MILD.search(_ARGUMENTS.sub(b"", lead).lower()) is not None
     quoted = exception is not None and _PROSE.search(_BRACKETED.sub(b"", lead)) is not None
     raised = exception is not None and not mild and not quoted
     mild = mild or (quoted and not re.search(rb"(?i)error|fatal|critical|exception|terminate", lead))

@@ -21,7 +21,7 @@ _DIVERGED = Rule("nan_loss", Weight.SUSPECT)
 _FRAME = re.compile(rb'File "[^"]{1,400}", line \d')
 _TOP_FRAME = re.compile(rb"in (?:<module>|_run_module_as_main|_bootstrap|_wrap|main|wrapper)")
 # An exception that only carries another from a worker. The real one follows the worker's frames.
-_WRAPPER = re.compile(rb"RayTaskError|Caught \w+ in (?:DataLoader worker|replica|pin memory)")
+_WRAPPER = re.compile(rb"(?:RayTaskError\(|Caught )(\w+)(?:\)| in (?:DataLoader worker|replica|pin memory))")
 _ACCOMPANIED = frozenset({"accompanied"})
 _FAILED_BY_ITSELF = re.compile(rb"(?:exitcode:|return code =|exit code) (?:[12]|-6)\b")
 _CONTEXT_LINES = 16
@@ -107,8 +107,8 @@ class Diagnoser:
         if self._finished and all(held.rule is _TRACEBACK or held.rule.weight is Weight.FOLLOW_ON for held in findings):
             findings = []  # ranks part untidily at the end
         late = self._outlived
-        if late and self._failed_by_itself and all(held.rule.weight <= Weight.HINT for held in findings):
-            findings.append(late)
+        if late and findings and all(held.rule.weight <= Weight.HINT for held in findings):
+            findings += [late] if self._failed_by_itself or late.rule.weight is Weight.KILL else []
         if self._progress.diverged and self._progress.nan_line:
             findings.append(_Finding(_DIVERGED, self._progress.nan_line, 0, 0))
         return first_cause(map(self._describe, findings))
@@ -159,8 +159,10 @@ class Diagnoser:
                 if pending is not Signpost.IGNORED:
                     self._last_raised = raw
                     self._note(replace(rule, weight=min(rule.weight, Weight.HINT), options=_ACCOMPANIED), line)
+                elif {"warned", "accompanied"} <= rule.options:
+                    self._note(rule, line)
                 return
-            wrapper = self._unwrap()
+            wrapper = self._unwrap(line)
             self._last_raised = raw
             if pending is Signpost.CHAINED and rule is _EXCEPTION:
                 self._findings.pop(Weight.EXCEPTION, None)
@@ -172,10 +174,11 @@ class Diagnoser:
             self._failed_by_itself = True
         self._note(rule, line, wrapper)
 
-    def _unwrap(self) -> bytes:
+    def _unwrap(self, line: bytes) -> bytes:
         """The last exception, if it only carried the one that has now come. It is no longer a finding itself."""
         wrapper = without_escapes(self._last_raised or b"")
-        if not _WRAPPER.search(wrapper):
+        carried = _WRAPPER.search(wrapper)
+        if not carried or carried[1] not in line:
             return b""
         self._findings = {weight: held for weight, held in self._findings.items() if held.line != wrapper}
         return wrapper

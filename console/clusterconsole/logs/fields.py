@@ -30,7 +30,8 @@ _JOINT_BACKWARDS = re.compile(rb"(?:\((?:\d\dtaolf|\d\dtni)\.pn|\(rosnet|\x9a\xb
 _LABEL_BACKWARDS = re.compile(rb"(?:(?! - |  )[^|,;{}:='\"\]\t>])*")
 _UNIT = re.compile(
     rb"(?P<size>[km]\b)? ?(?:(?P<time>ms|s|secs?|seconds|min|h)\b(?!/)"
-    rb"|(?:% (?:\w+ )?)?(?P<rate>[a-z]+/[a-z/]+|tflops|mfu|tps)\b(?![:=_]| *[:=]| +[\d.,]+(?:$|[ ,|]+(?![a-z]+/))))?"
+    rb"|(?:% (?:\w+ )?|model_)?(?P<rate>[a-z]+/[a-z/]+|tflops|mfu|tps)\b"
+    rb"(?![:=_]| *[:=]| +[\d.,]+(?:$|[ ,|]+(?![a-z]+/))))?"
 )
 _SIZES = {b"k": 1e3, b"m": 1e6}
 _SECONDS = {b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
@@ -123,4 +124,4 @@ def _converter(meaning: Meaning, text: bytes) -> Convert:
     if scale < 1:
         divisor = round(1 / scale)  # dividing by 1000 gives 0.68841 where multiplying by 0.001 need not
         return lambda digits: float(digits) / divisor
-    return lambda digits: float(digits) * scale
+    return lambda digits: round(float(digits) * scale, 9)

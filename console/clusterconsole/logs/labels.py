@@ -29,13 +29,13 @@ _ROWS: tuple[tuple[str, Meaning | None], ...] = (
     (rf"(?:{EVALUATION}[ /]|critic/(?!rewards/mean|score/mean)|best |min |max (?!steps|iters)).*", None),
     (r"(?:the|a|net|his|her|their) loss", None),  # prose, such as a model's answer
     (
-        r"lm loss|actor/pg loss|train(?:ing)?[ /]loss(?: step)?|loss[ /]train(?:/total)?|loss step",
+        r"lm loss|actor/pg loss|train(?:ing)?[ /]loss(?: step)?|loss[ /]train(?:/total| curr)?|loss step",
         Meaning("loss", EXACT),
     ),
     (rf"{_AVERAGE} loss|loss (?:{_AVERAGE}|value)|(?:\w+/)+\w+ loss|(?:z|aux|kl) loss", Meaning("loss", WEAK)),
     (r"total loss|^loss", Meaning("loss", EXACT)),
     (r"loss|crossentropyloss|损失", Meaning("loss")),
-    (r"global[ /]?steps?(?:/max steps)?|num updates|optimizer step", Meaning("step", EXACT)),
+    (r"global[ /]?steps?(?:/max steps)?|current steps?|num updates|optimizer step", Meaning("step", EXACT)),
     (r"(?:total|max)(?: optimization| training| train)? (?:steps|iters)|train iters", Meaning("total_steps", WEAK)),
     (r"(?:lr|learning ?rate|学习率)(?: 0| (?:group|pg) 0| adamw?)?", Meaning("lr")),
     (r"grad(?:ient)?s?[ /]?norm|gnorm|(?:global|total) norm|^(?:norm|gn|grad)", Meaning("grad_norm")),
@@ -52,14 +52,15 @@ _ROWS: tuple[tuple[str, Meaning | None], ...] = (
     (r"timing s/step", Meaning("step_time_s", EXACT)),
     (r"timing[\w ]*/.*|(?:data|load|elapsed|total|epoch|remaining|train|wall|start|save) time(?: m?s)?", None),
     (
-        rf"(?:(?:time|s|secs?|seconds)(?:/| per ){_STEP}|{_STEP} ?(?:time|timing|duration)|dt)(?: in)?(?: m?s| sec)?",
+        rf"(?:(?:time|s|secs?|seconds)(?:/| per ){_STEP}|{_STEP} ?(?:time|timing|duration|cost)|dt)"
+        r"(?: in)?(?: m?s| sec)?",
         Meaning("step_time_s"),
     ),
     (r"(?:^time|^seconds|batch t|train/time|step avg)(?: m?s)?", Meaning("step_time_s", WEAK)),
     (rf"tflops?(?:{_SECOND})?(?:{_CARD})?", Meaning("tflops")),
     (r"perf/mfu/actor(?: train)?|perf/mfu|throughput/device/mfu", Meaning("mfu_percent", PLAIN, 100.0)),
     (r"mfu(?: %| percent| pct)?", Meaning("mfu_percent")),
-    (r"critic/rewards/mean|^(?:train/)?reward", Meaning("reward", EXACT)),
+    (r"(?:critic|grpo)/rewards/mean|^(?:train/)?reward", Meaning("reward", EXACT)),
     (r"critic/score/mean", Meaning("reward", WEAK)),
     (r"(?<!/)(?:rewards?(?:[ /](?:mean|avg))?)", Meaning("reward")),
     (r"(?:at|from|to|after|every|per|of|for|on|micro|warmup|accumulation|save|log|logging|decay) \w+", None),
@@ -68,9 +69,8 @@ _ROWS: tuple[tuple[str, Meaning | None], ...] = (
     (r"^(?:batch|batch idx|update)", Meaning("step", WEAK)),
     (r"epoch(?: train)?|^ep", Meaning("epoch")),
 )
-_LONGEST_LABEL = 48
-_ANY_MEANING = re.compile(rf"(?<![^ /])(?:{'|'.join(pattern for pattern, meaning in _ROWS if meaning)})$")
-_TABLE = [(re.compile(rf"(?:^|(?<=[ /]))(?:{pattern})$"), meaning) for pattern, meaning in _ROWS]
+_LABEL_WORDS = 6
+_TABLE = re.compile("|".join(rf"(?:[^ /]*[ /])*?({pattern})" for pattern, _ in _ROWS))  # a group for each row
 _SCALED = re.compile(r"\((1e-\d{1,2})\)$")
 _WORD_BREAKS = re.compile(r"[\s_\-.()\[\]]+")
 
@@ -79,12 +79,11 @@ _WORD_BREAKS = re.compile(r"[\s_\-.()\[\]]+")
 def meaning_of(label: str) -> Meaning | None:
     """The metric that a label such as `actor/lr(1e-4)` or `elapsed time per iteration (ms)` stands for."""
     scaled = _SCALED.search(label)
-    words = _WORD_BREAKS.sub(" ", label[: scaled.start()] if scaled else label).strip()
-    if not _ANY_MEANING.search(words, max(0, len(words) - _LONGEST_LABEL)):
-        return None
-    meaning = next((meaning for pattern, meaning in _TABLE if pattern.search(words)), None)
+    words = _WORD_BREAKS.sub(" ", label[: scaled.start()] if scaled else label).split()
+    row = _TABLE.fullmatch(" ".join(words[-_LABEL_WORDS:]))
+    meaning = _ROWS[row.lastindex - 1][1] if row and row.lastindex else None
     if meaning and scaled:
         return meaning._replace(scale=float(scaled[1]))
-    if meaning and meaning.key == "step_time_s" and words.endswith(" ms"):
+    if meaning and meaning.key == "step_time_s" and words[-1] == "ms":
         return meaning._replace(scale=1e-3)
     return meaning

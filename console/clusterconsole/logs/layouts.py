@@ -118,8 +118,10 @@ def _text(line: bytes, start: int, end: int) -> Layout | None:
     fields = find_fields(line, start, end)
     if not fields or _NO_PROGRESS.search(line[start:end]):
         return None
-    if "loss" not in fields and "step" in fields and fields["step"].rank == WEAK:
+    if not fields.keys() & {"loss", "lr"} and "step" in fields and fields["step"].rank == WEAK:
         fields = {key: field for key, field in fields.items() if key not in ("step", "total_steps")}
+    if "epoch" in fields and "step" not in fields and "step_time_s" in fields and fields["step_time_s"].rank == WEAK:
+        del fields["step_time_s"]  # the time of a whole epoch
     measured = fields.keys() & _MEASURED
     last_figure = max((fields[key].where.start for key in measured & {"loss"} or measured), default=start)
     if _EVALUATING.search(line, start, last_figure) and not (

@@ -132,7 +132,8 @@ class MetricReader:
         if "loss" not in last:
             return self._bar_done or total > (self._bar_total or 0)
         if self._bar_total is None and "step" in last:
-            return total == last.get("total_steps") or (point["step"] > 1 and abs(point["step"] - last["step"]) <= 1)
+            is_in_step = point["step"] > 1 and abs(point["step"] - last["step"]) <= max(1, last["step"] / 20)
+            return is_in_step or total == last.get("total_steps")
         return self._bar_total is None or (total > self._bar_total and point["step"] > self._bar_total)
 
     def _plan(self, line: bytes) -> tuple[_Plan, ...]:

@@ -57,9 +57,9 @@ class Progress:
         loss = point.get("loss")
         # Hugging Face prints a NaN loss as 0.0 and Megatron leaves it out: only the gradient norm tells.
         hidden = not loss and math.isnan(point.get("grad_norm", 0))
-        shown = loss is not None and not math.isfinite(loss)
-        if shown or (hidden and (loss == 0 or point.get("step", 0) > _SETTLING_STEPS)):
-            self._loss_is_nan |= shown
+        is_nan = loss is not None and (hidden or not math.isfinite(loss))
+        if is_nan or (hidden and point.get("step", 0) > _SETTLING_STEPS):
+            self._loss_is_nan |= is_nan
             self.nan_points += not (self._counted_nan and self.nan_points)
             self._counted_nan = True
         elif loss is not None:

@@ -101,7 +101,7 @@ def _single_spaced(text: bytes) -> bytes:
 
 def _listed(options: list[str], name: str) -> tuple[bytes, ...]:
     lists = (option.removeprefix(name) for option in options if option.startswith(name))
-    return tuple(word.encode() for words in lists for word in words.split(","))
+    return tuple(word.replace("+", " ").encode() for words in lists for word in words.split(","))
 
 
 def _spellings(row: str) -> Iterator[str]:

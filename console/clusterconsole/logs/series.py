@@ -10,6 +10,7 @@ from msgspec import Struct
 from clusterconsole.logs.metrics import Point
 
 _RECENT_POINTS = 50
+_LEAST_CLOCKED = 3  # fewer arrival times say more of the network than of the job
 
 
 class Series:
@@ -119,7 +120,8 @@ def _pace(points: Sequence[Point]) -> float | None:
         for point in points
         if 0 < point.get("it_per_s", point.get("step_time_s", 0)) < math.inf
     ]
-    return _settled(rates or _clocked_rates(points))
+    clocked = [] if rates else _clocked_rates(points)
+    return _settled(rates or (clocked if len(clocked) >= _LEAST_CLOCKED else []))
 
 
 def _clocked_rates(points: Sequence[Point]) -> list[float]:

@@ -79,3 +79,16 @@ def test_time_left_comes_from_arrival_times_when_the_log_gives_no_pace():
     points = [{"step": step, "total_steps": 100, "time": 2.0 * step} for step in range(1, 11)]
     assert seconds_left(points) == 180
     assert seconds_left([{"step": 5, "it_per_s": 1.0}]) is None
+
+
+def test_long_lines_are_read_exactly_whatever_the_lengths_and_signs_of_their_numbers():
+    losses = [0.123456789012345, -3.5e-07, 12.0, -0.25, float("nan"), 1 / 3]
+    filler = " - ".join(f"response_length/{name}:{1 / 7}" for name in "abcdefgh")
+    lines = [
+        f"(Runner pid={step}) step:{10**step} - {filler} - actor/pg_loss:np.float64({loss}) - actor/lr(1e-4):0.5\n"
+        for step, loss in enumerate(losses)
+    ]
+    points = MetricReader().feed("".join(lines).encode())
+    assert [(point["step"], repr(point["loss"]), point["lr"]) for point in points] == [
+        (10**step, repr(loss), 5e-05) for step, loss in enumerate(losses)
+    ]
