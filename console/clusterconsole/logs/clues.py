@@ -128,6 +128,8 @@ def _study(text: bytes) -> Clue | None:
     raised = exception is not None and not mild and not quoted
     mild = mild or (quoted and not re.search(rb"(?i)error|fatal|critical|exception|terminate", lead))
     rules = [rule for rule in rules if not mild or "warned" in rule.options]
+    if raised and exception:  # a launcher's report may be glued to its end
+        rules = [rule for rule in rules if rule.weight > Weight.EXIT or rule.pieces[0] in exception[0].lower()]
     post = _SIGNPOST.search(lower)
     signpost = Signpost[post.lastgroup] if post and post.lastgroup else None
     if mild and signpost is Signpost.TRACEBACK:

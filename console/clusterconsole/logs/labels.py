@@ -28,6 +28,7 @@ _ROWS: tuple[tuple[str, Meaning | None], ...] = (
     (rf"{EVALUATION}[ /](?:\w+[ /])?loss(?: value| epoch| step)?|loss[ /]{EVALUATION}", Meaning("eval_loss")),
     (rf"(?:{EVALUATION}[ /]|critic/(?!rewards/mean|score/mean)|best |min |max (?!steps|iters)).*", None),
     (r"(?:the|a|net|his|her|their) loss", None),  # prose, such as a model's answer
+    (r"non score reward", None),  # TRL's KL penalty
     (
         r"lm loss|actor/pg loss|train(?:ing)?[ /]loss(?: step)?|loss[ /]train(?:/total| curr)?|loss step",
         Meaning("loss", EXACT),

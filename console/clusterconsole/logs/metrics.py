@@ -112,7 +112,11 @@ class MetricReader:
             self._timeline.add_aside(point, text)
         elif kind is Kind.TRAINING_BAR or (kind is Kind.PLAIN_BAR and self._is_training_bar(point)):
             total = point.get("total_steps")
-            if total != self._bar_total and "step" in self.last and "loss" not in self.last:
+            if (
+                total not in (self._bar_total, self.last.get("total_steps"))
+                and "step" in self.last
+                and "loss" not in self.last
+            ):
                 self._timeline.start_over()
             self._bar_total, self._bar_done, self._rival_total = total, point["step"] == total, None
             self._bar_was_preparation = self._bar_done and kind is Kind.PLAIN_BAR and "loss" not in self.last
