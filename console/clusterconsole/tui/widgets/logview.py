@@ -90,7 +90,7 @@ class LogView(Canvas):
         if verdict.log_entry is not None and verdict.log_entry < len(self._logbook):
             entry = self.window.pages.entry(verdict.log_entry)
             end = entry.position + entry.length
-        quoted = verdict.evidence.rpartition("; and: ")[2].strip("…")[:_EVIDENCE_CHARACTERS]
+        quoted = verdict.evidence.rpartition("; and: ")[2].strip("…").partition(" … ")[0][:_EVIDENCE_CHARACTERS]
         self.needle = Needle(quoted)
         self.window.search(self.needle, -1, end or self.window.pages.size, end)
 
