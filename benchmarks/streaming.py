@@ -7,8 +7,6 @@ from benchmarks.costs import CONSOLE, Cost, cost_of, in_turns
 from benchmarks.fleet import Fleet, fleet
 from benchmarks.reading_logs import write_log
 from benchmarks.rows import Row, at_most, faster
-from clusterconsole.runs.store.history import History
-from tests.lab.support.waiting import wait_until
 
 _LINES = 2_000_000
 _NODES = 2
@@ -32,12 +30,9 @@ def _run(nodes: Fleet, source: Path) -> Cost:
     cost = cost_of(
         [CONSOLE, "run", nodes.write("job.yaml", f"launcher: shell\ncommand: cat {source}")], nodes.env, output
     )
+    # This also ends its keeper, which is still reading the metrics and would slow the next contender.
+    cost_of([CONSOLE, "prune", "--yes", "--keep", "0"], nodes.env)
     _verify(output, source, " | ")
-    # Its keeper goes on reading the metrics, which must not slow the next contender.
-    (run,) = History(Path(nodes.env["CLUSTERCONSOLE_STORE"])).runs()
-    wait_until(lambda: not run.is_kept(), timeout=600)
-    assert run.state().settled
-    cost_of([CONSOLE, "prune", "--yes", run.id], nodes.env)
     return cost
 
 

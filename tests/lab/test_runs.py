@@ -33,6 +33,41 @@ def test_stop_ends_children_that_ignore_term_or_leave_the_session_and_frees_the_
     assert "already ended" in started.console("stop").check().stdout
 
 
+def test_output_through_dev_stderr_or_a_slow_filter_is_kept(lab):
+    command = "echo one; echo two > /dev/stderr; echo three | tee /dev/stderr > /dev/null; "
+    command += "exec > >(sleep 0.5; cat); echo four"
+    assert run(lab, shell(command, nodes="n1"))["warnings"] == []
+    assert lab.console("logs", "--raw").stdout.split() == ["one", "two", "three", "four"]
+
+
+def test_a_backgrounded_launcher_is_waited_for_and_other_leftovers_are_told_of(lab):
+    lab.n1.write("~/torchrun", "import sys, time; time.sleep(3); print('trained'); sys.exit(3)")
+    assert blame(run(lab, shell("nohup python3 ~/torchrun &", nodes="n1"))) == ("unknown", "n1", None)
+    assert lab.console("logs").stdout == "n1 | trained\n"
+    status = run(lab, shell("sleep 300 &", nodes="n1"))
+    assert status["state"] == "succeeded" and "sleep still ran" in status["warnings"][0]
+    assert_nothing_left(lab)
+
+
+def test_deleting_a_live_runs_folder_on_a_node_ends_it_there_too(lab):
+    started = Detached(lab, shell("echo up; sleep 300"))
+    started.wait_for_log("n2 | up")
+    lab.n2.run("mv ~/.local ~/trash")
+    assert blame(started.wait_for_state("failed")) == ("node_lost", "n2", None)
+    assert_nothing_left(lab)
+
+
+def test_settings_that_undo_the_placement_are_pointed_out(lab):
+    def troubles(job):
+        findings = lab.console("check", lab.write_job(job), "--json").json["findings"]
+        return {(each["check"], each["status"]) for each in findings if each["status"] != "pass"}
+
+    assert troubles(shell("true", env={"MASTER_ADDR": lab.n2.address})) == {("config", "warn")}
+    assert troubles(shell("true", env={"MASTER_ADDR": lab.n1.address})) == set()
+    assert ("ports", "fail") in troubles(shell("true", env={"MASTER_PORT": 22}))
+    assert ("config", "fail") in troubles({"launcher": "deepspeed", "command": "t.py", "launcher_args": "--num_gpus 2"})
+
+
 def test_steps_run_in_order_and_each_is_checked_when_its_turn_comes(lab):
     steps = [
         {"name": "make", "command": "touch ~/made"},
@@ -126,7 +161,7 @@ def test_a_secret_reaches_the_job_and_no_argument_file_or_message(lab):
     started.wait_for_state("succeeded")
     assert lab.n1.read("~/got") == lab.n1.read("~/got-again") == SECRET + "\n"
     files = [path for folder in (lab.machine().home, lab.n1.path("~/.local")) for path in folder.rglob("*")]
-    texts = [path.read_bytes().decode(errors="replace") for path in files if path.is_file() and path.name != "node.log"]
+    texts = [path.read_bytes().decode(errors="replace") for path in files if path.is_file()]
     assert not any(SECRET in text for text in (dry.stdout, dry.stderr, *arguments, *texts))
     assert {stat.S_IMODE(path.stat().st_mode) for path in files if path.name == started.id} == {0o700}
 

@@ -86,6 +86,15 @@ def test_a_failure_while_the_keeper_is_dead_is_acted_on_by_the_next_command(lab)
     assert_nothing_left(lab)
 
 
+def test_a_run_whose_ssh_config_has_moved_is_reached_with_the_present_one(lab):
+    config = lab.write_job(lab.ssh_config.read_text(), "config")
+    started = Detached(lab, shell("sleep 300"), "-F", config)
+    kill_keeper(lab)
+    config.unlink()
+    assert started.console("stop", "--json").check().json["state"] == "stopped"
+    assert_nothing_left(lab)
+
+
 def test_a_sleeping_keeper_sees_no_stall(lab):
     started = Detached(lab, shell(COUNTING, stall_after="1s", on_stall="fail"))
     let_it_count_on(lab)
@@ -187,9 +196,20 @@ def test_a_full_local_disk_is_told_of_and_the_log_catches_up(lab):
     assert started.log("--raw").split() == [str(number) for number in range(1, 100001)]
 
 
+def test_output_waits_for_room_on_a_node(lab):
+    lab.n2.mount_tmpfs("~/.local", "4m")
+    started = Detached(lab, shell(f"{until('~/go')}; seq 100000; touch ~/printed; {until('~/done')}", nodes="n2"))
+    lab.n2.run("cat /dev/zero > ~/.local/filler; touch ~/go", check=False)
+    wait_until(lab.n2.path("~/printed").exists)
+    assert "n2: its disk" in started.wait_for(lambda status: status["warnings"])["warnings"][0]
+    lab.n2.run("rm ~/.local/filler; touch ~/done")
+    assert started.wait_for_state("succeeded")["warnings"] == []
+    assert started.log("--raw").split() == [str(number) for number in range(1, 100001)]
+
+
 def test_a_full_disk_on_a_node_is_the_verdict_and_history_stays_readable(lab):
     lab.n2.mount_tmpfs("~/.local", "4m")
-    status = run(lab, shell("[ $NODE_RANK = 0 ] && exec sleep 300; cat /dev/zero > ~/.local/filler; seq 100000"))
+    status = run(lab, shell("[ $NODE_RANK = 0 ] && exec sleep 300; cat /dev/zero > ~/.local/filler"))
     assert blame(status) == ("disk_full", "n2", None)
     again = run(lab, shell("true"), "--no-check")
     assert blame(again) == ("disk_full", "n2", None)

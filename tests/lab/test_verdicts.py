@@ -62,6 +62,12 @@ def test_a_stall_ends_the_run_when_the_job_says_so_and_no_node_is_accused_withou
     assert_nothing_left(lab)
 
 
+def test_a_paused_helper_is_a_stall_only_once_the_steps_stop(lab):
+    steps = "for step in $(seq 35); do echo step: $step loss: 1.0; sleep 0.2; done"
+    status = run(lab, shell(f"sleep 300 & kill -STOP $!; {steps}; wait", on_stall="fail", nodes="n2"))
+    assert (blame(status), status["metrics"]["step"]) == (("rank_stalled", "n2", None), 35)
+
+
 def test_saving_a_checkpoint_is_no_stall(lab):
     command = f"{STEPS}; echo 'Saving model checkpoint to out/checkpoint-5'; {until('~/done')}"
     started = Detached(lab, shell(command, stall_after="1s", on_stall="fail"), "-n", "n1")

@@ -22,7 +22,7 @@ def examples():
             yield pytest.param(textwrap.dedent(text), id=f"{page.name} {number}")
 
 
-@pytest.mark.parametrize("text", examples())
+@pytest.mark.parametrize("text", list(examples()))
 def test_an_example_is_a_sound_inventory_or_a_job_that_can_be_planned(text, tmp_path):
     path = tmp_path / "example.yaml"
     path.write_text(text)

@@ -50,12 +50,10 @@ def start(
             _write(attempt.path(name), text)
         if token:
             _write(attempt.path("token"), token)
-        records.write(attempt.path("launch.json"), dict(launch, version=FORMAT))
+        records.write(attempt.path("launch.json"), dict(launch, secrets=list(secrets), version=FORMAT))
         records.create(attempt.path("end.json"), {})
         _spawn_supervisor(attempt, entry, secrets)
-    with contextlib.suppress(FileNotFoundError), open(attempt.path("token")) as file:
-        return file.read()
-    return None
+    return attempt.token()
 
 
 def _install_code(session: Session, folder: str) -> list[str]:
@@ -124,13 +122,14 @@ def describe(attempt: Attempt) -> dict[str, Any]:
     for member in members.values():
         process = None if rebooted else processes.alive(member.get("process"))
         member["state"] = process.state if process else None
+    lost_output = bool(status.get("disk_full") or any(member.get("lost_output") for member in members.values()))
     return {
         "now": time.time(),
         "started": status.get("started"),
         "end": status.get("end"),
         "finished": status.get("finished"),
         "stuck": status.get("stuck", []),
-        "disk_full": status.get("disk_full", False),
+        "disk_full": lost_output or (supervised and attempt.is_disk_full()),
         "supervised": supervised,
         "rebooted": rebooted,
         "stop": attempt.stop_request() or None,
@@ -158,7 +157,7 @@ def _wait_for_news(attempt: Attempt, offsets: dict[str, int], seconds: float) ->
 
 @operation
 def secrets_of(session: Session, run: str, key: str, names: list[str]) -> Json:
-    """The secrets that the attempt was given, while it runs: a new keeper needs them to keep them out of its log."""
+    """The secrets that the attempt was given, while it runs: a new keeper needs them for what comes after."""
     status = Attempt.of(session, run, key).status()
     launcher = processes.alive(status.get("launcher")) if is_supervised(status) else None
     found = processes.environment(launcher.pid) if launcher else {}

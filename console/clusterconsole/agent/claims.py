@@ -91,7 +91,7 @@ def take(session: Session, run: str, kind: str, cards: list[int], ports: list[in
                 _hold(run, wanted)
     except OSError as error:
         raise RefusedError(f"cannot record a claim in {FOLDER}: {error.strerror}") from error
-    session.on_close.add(_release_all)
+    session.on_close.add(release_all)
     return rival
 
 
@@ -111,7 +111,7 @@ def release(session: Session, run: str) -> Json:
     holders()
 
 
-def _release_all() -> None:
+def release_all() -> None:
     for run in list(_held):
         _hold(run, [])
     with contextlib.suppress(OSError):

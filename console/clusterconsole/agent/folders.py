@@ -9,9 +9,10 @@ RUN/STEP.ATTEMPT/            launch.json and launch.sh; status.json, written by 
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from typing import Any
+from typing import Any, Mapping
 
 from . import processes, records
 from .processes import Process
@@ -20,6 +21,7 @@ from .session import RefusedError, Session
 FORMAT = 1
 TAG = "CLUSTERCONSOLE_TAG"  # in every process of an attempt: the path of its folder
 NODE_STREAM = "node"
+_FULL_BELOW_BYTES = 64 << 10
 _ATTEMPT = re.compile(r"(\d+)\.(\d+)")
 
 
@@ -63,6 +65,19 @@ class Attempt:
 
     def status(self) -> dict[str, Any]:
         return records.read(self.path("status.json"))
+
+    def is_disk_full(self) -> bool:
+        disk = os.statvfs(self.folder)
+        return bool(disk.f_blocks) and disk.f_bavail * disk.f_frsize < _FULL_BELOW_BYTES
+
+    def token(self) -> str | None:
+        with contextlib.suppress(FileNotFoundError), open(self.path("token")) as file:
+            return file.read()
+        return None
+
+    def secrets(self, environment: Mapping[str, str]) -> list[str]:
+        """What must not reach a log."""
+        return [*(environment.get(name, "") for name in self.launch().get("secrets", ())), self.token() or ""]
 
     def stop_request(self) -> dict[str, Any]:
         return records.read(os.path.join(self.run_folder, "stop.json"))

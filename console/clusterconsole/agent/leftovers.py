@@ -17,11 +17,11 @@ _DEVICE = re.compile(r"/dev/(nvidia|davinci|devmm_svm|kfd|dri/render)")
 _PYTHON = re.compile(r"python[\d.]*")
 _RAY_DAEMON = re.compile(r"raylet|gcs_server|ray::.*|ray-dashboard.*")
 _LAUNCHER = re.compile(
-    r"(-\w+ )*?("
-    r"-m (torch\.distributed\.(run|launch)|deepspeed\.launcher\.\w+|ray\.scripts\.scripts start)"
-    r"|(\S*/)?(torchrun|deepspeed|accelerate launch|ray start)"
-    r"|\S*/ray/(_private|dashboard|autoscaler)/\S+\.py"
-    r")( |$)"
+    r"(-\w+ )*?(-m (torch\.distributed\.(run|launch)|deepspeed\.launcher\.\w+)"
+    r"|(\S*/)?(torchrun|deepspeed|accelerate launch))( |$)"
+)
+_RAY = re.compile(
+    r"(-\w+ )*?(-m ray\.scripts\.scripts start|(\S*/)?ray start|\S*/ray/(_private|dashboard|autoscaler)/\S+\.py)( |$)"
 )
 
 
@@ -32,15 +32,21 @@ def is_verified_holder(pid: int) -> bool:
     return any(_DEVICE.match(target) for target in sockets.open_files(pid))
 
 
-def _is_training(process: Process) -> bool:
+def _python_arguments(process: Process) -> str | None:
     program, *arguments = processes.command_line(process.pid)
-    program = os.path.basename(program)
-    if _RAY_DAEMON.fullmatch(program):
-        return True
-    if not _PYTHON.fullmatch(program):
-        return False
+    return " ".join(arguments[:8]) if _PYTHON.fullmatch(os.path.basename(program)) else None
+
+
+def is_launcher(process: Process) -> bool:
+    return bool(_LAUNCHER.match(_python_arguments(process) or ""))
+
+
+def _is_training(process: Process) -> bool:
+    arguments = _python_arguments(process)
+    if arguments is None:
+        return bool(_RAY_DAEMON.fullmatch(os.path.basename(processes.command_line(process.pid)[0])))
     is_rank = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_PORT"} <= set(processes.environment(process.pid))
-    return is_rank or bool(_LAUNCHER.match(" ".join(arguments[:8])))
+    return is_rank or bool(_LAUNCHER.match(arguments) or _RAY.match(arguments))
 
 
 _plain: set[tuple[int, int, bytes]] = set()

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import processes, records
 from .folders import TAG, Attempt
+from .relay import Relay
 
 LOCAL_RANK_PLACEHOLDER = "--local_rank={local_rank}"
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -27,20 +28,21 @@ def main(role: str, command: list[str]) -> None:
         command = [local_rank if word == LOCAL_RANK_PLACEHOLDER else word for word in command]
     path = attempt.path(name + ".member")
 
-    # The rank writes straight to its file, so its output depends on no process of ours.
-    with open(attempt.path(name + ".log"), "ab", buffering=0) as log:
-        try:
-            child = subprocess.Popen(command, stdout=log, stderr=log)
-        except OSError as error:
-            log.write(os.fsencode(f"{command[0]}: {error.strerror}\n"))
-            code = 127
-        else:
-            for number in _FORWARDED:
-                signal.signal(number, lambda received, _: child.send_signal(received))
-            record["process"] = processes.identify(child.pid)
-            records.write(path, record)
-            code = child.wait()
-    records.write(path, dict(record, code=code, ended=time.time()))
+    relay = Relay(attempt.path(name + ".log"), attempt.secrets(os.environ))
+    try:
+        child = subprocess.Popen(command, stdout=relay.sink, stderr=relay.sink)
+    except OSError as error:
+        os.write(relay.sink, os.fsencode(f"{command[0]}: {error.strerror}\n"))
+        code = 127
+    else:
+        for number in _FORWARDED:
+            signal.signal(number, lambda received, _: child.send_signal(received))
+        relay.start()
+        record["process"] = processes.identify(child.pid)
+        records.write(path, record)
+        code = child.wait()
+    ended = time.time()
+    records.write(path, dict(record, code=code, ended=ended, lost_output=not relay.drain()))
 
     status = attempt.status()
     processes.send(status["supervisor"], signal.SIGUSR1)

@@ -51,7 +51,8 @@ def file_name(text: str) -> str:
 def hello(session: Session, node: str, state_dir: str | None) -> Json:
     if not sys.platform.startswith("linux"):
         raise RefusedError("it does not run Linux, which a node must")
-    base = os.path.join(os.path.expanduser("~"), os.path.expanduser(state_dir or ".local/state/clusterconsole"))
+    chosen = os.path.expandvars(state_dir or ".local/state/clusterconsole")
+    base = os.path.join(os.path.expanduser("~"), os.path.expanduser(chosen))
     session.node = node
     # Homes are often shared, so each node has its own folder.
     session.runs_folder = os.path.join(base, "nodes", file_name(node))

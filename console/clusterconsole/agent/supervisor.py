@@ -17,19 +17,21 @@ import sys
 import time
 from typing import Any
 
-from . import claims, kernel, processes, records
+from . import claims, kernel, leftovers, processes, records
 from .folders import FORMAT, NODE_STREAM, TAG, Attempt
+from .relay import Relay
 
 _PR_SET_CHILD_SUBREAPER = 36
-_LAST_WORDS_S = 1.0  # after a crash, for the other ranks to print why
+_LAST_WORDS_S = 1.0  # after a crash, for the other ranks or a `tee` to print why
+_BACKGROUND_S = 2.0  # after a script, for what it left behind to drain, or to show itself a launcher
 _TERM_TO_KILL_S = 1.5
 _OOM_WINDOW_S = 5.0
-_FULL_BELOW_BYTES = 64 << 10
 
 
 class Supervisor:
-    def __init__(self, attempt: Attempt, status: dict[str, Any]) -> None:
+    def __init__(self, attempt: Attempt, status: dict[str, Any], relay: Relay) -> None:
         self._attempt = attempt
+        self._relay = relay
         self._status = status
         self._launch = attempt.launch()
         self._launcher_code: int | None = None
@@ -41,6 +43,7 @@ class Supervisor:
             signal.signal(number, self._note_signal)
 
     def run(self, secrets: dict[str, str]) -> None:
+        self._relay.start()
         deadline = time.monotonic() + (self._launch["timeout_s"] or float("inf"))
         end = self._requested_end()
         if not end:
@@ -55,12 +58,14 @@ class Supervisor:
             end = self._requested_end() or self._own_end()
             if not end and time.monotonic() >= deadline:
                 end = {"reason": "timeout", "grace": self._launch["stop_grace_s"]}
-        self._save(end=dict(end, at=time.time()), disk_full=_is_full(self._attempt.folder))
+        self._save(end=dict(end, at=time.time()), disk_full=self._attempt.is_disk_full())
         if end.get("grace"):
             self._let_them_save(end["grace"])
         elif end["reason"] == "member_failed":
             processes.wait_until(lambda: not self._running_members(), _LAST_WORDS_S)
-        finish(self._attempt, self._status)
+        elif end["reason"] == "launcher_failed":
+            processes.wait_until(lambda: not self._attempt.processes(), _LAST_WORDS_S)
+        finish(self._attempt, self._status, self._relay)
 
     def _note_signal(self, number: int, _: object) -> None:
         self._told_to_die |= number == signal.SIGTERM
@@ -80,6 +85,12 @@ class Supervisor:
             self._oom_counts = [self._oom_counts[1], (time.monotonic(), kernel.oom_kill_count())]
 
     def _requested_end(self) -> dict[str, Any]:
+        try:
+            os.stat(self._attempt.path("status.json"))
+        except FileNotFoundError:  # nobody could follow or stop it any more
+            os.makedirs(self._attempt.run_folder, mode=0o700, exist_ok=True)
+            os.makedirs(self._attempt.folder, mode=0o700, exist_ok=True)
+            return {"reason": "folder_deleted"}
         if self._attempt.stop_request():
             return {"reason": "stopped", "grace": self._launch["stop_grace_s"]}
         return records.read(self._attempt.path("end.json"))
@@ -100,11 +111,26 @@ class Supervisor:
             return {}
         if self._launcher_code:
             return self._failure("launcher_failed", self._launcher_code, self._status["launcher"], None)
+        if not (members or self._launch["ranks"]):
+            return self._script_end()
         succeeded = [name for name, member in members.items() if "rank" in member and member.get("code") == 0]
         return {
             "reason": "succeeded" if len(succeeded) >= self._launch["ranks"] else "launcher_failed",
             "code": 0,
         }
+
+    def _script_end(self) -> dict[str, Any]:
+        """A script may end with `nohup torchrun ... &`: that launcher then stands for it."""
+        processes.wait_until(lambda: not self._attempt.processes(), _BACKGROUND_S)
+        table = processes.table()
+        orphans = [process for process in table.values() if process.parent == os.getpid()]
+        for orphan in orphans:
+            if any(map(leftovers.is_launcher, processes.with_descendants(table, [orphan.pid]))):
+                self._launcher_code = None
+                self._save(launcher=orphan.identity)
+                return {}
+        names = [os.path.basename(processes.command_line(orphan.pid)[0]) or orphan.name for orphan in orphans]
+        return {"reason": "succeeded", "code": 0, "abandoned": sorted(set(names))[:8]}
 
     def _failure(self, reason: str, code: int, identity: list[int] | None, member: str | None) -> dict[str, Any]:
         # Whatever the code: a script's own launcher turns the kill of a rank into an ordinary failure.
@@ -133,7 +159,7 @@ class Supervisor:
         )
 
 
-def finish(attempt: Attempt, status: dict[str, Any]) -> None:
+def finish(attempt: Attempt, status: dict[str, Any], relay: Relay | None = None) -> None:
     """End what is left of the attempt, and record that it is over."""
     status.setdefault("end", {"reason": "supervisor_killed", "at": time.time()})
     records.write(attempt.path("status.json"), status)
@@ -141,6 +167,8 @@ def finish(attempt: Attempt, status: dict[str, Any]) -> None:
     if launch.get("ranks") and status.get("launcher"):
         processes.send(status["launcher"], signal.SIGKILL)  # on TERM it would bury the real error under its own
     stuck = processes.end(attempt.processes, _TERM_TO_KILL_S)
+    if relay and not relay.drain():
+        status["disk_full"] = True
     if launch.get("scratch"):
         shutil.rmtree(launch["scratch"], ignore_errors=True)
     with contextlib.suppress(OSError):
@@ -148,21 +176,17 @@ def finish(attempt: Attempt, status: dict[str, Any]) -> None:
     records.write(attempt.path("status.json"), dict(status, finished=time.time(), stuck=[p.pid for p in stuck]))
 
 
-def _is_full(folder: str) -> bool:
-    return shutil.disk_usage(folder).free < _FULL_BELOW_BYTES
-
-
 def _adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _guard(attempt: Attempt, supervisor: int) -> None:
+def _guard(attempt: Attempt, supervisor: int, relay: Relay) -> None:
     identity = processes.identify(supervisor)
     while os.wait()[0] != supervisor:
         pass
     status = attempt.status()
     if status.get("supervisor") == identity and "finished" not in status:
-        finish(attempt, status)
+        finish(attempt, status, relay)
 
 
 def main(folder: str) -> None:
@@ -171,14 +195,14 @@ def main(folder: str) -> None:
     if os.fork():
         os._exit(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    log = os.open(attempt.path(NODE_STREAM + ".log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
+    relay = Relay(attempt.path(NODE_STREAM + ".log"), attempt.secrets(secrets))
+    os.dup2(relay.sink, 1)
+    os.dup2(relay.sink, 2)
     _adopt_orphans()
     guard = processes.identify(os.getpid())
     supervisor = os.fork()
     if supervisor:
-        _guard(attempt, supervisor)
+        _guard(attempt, supervisor, relay)
         os.closerange(3, 1024)  # the claims
         claims.holders()
         return
@@ -188,4 +212,4 @@ def main(folder: str) -> None:
     status = {"version": FORMAT, "life": processes.life(), "guard": guard, "supervisor": identity}
     status["started"] = time.time()
     if records.create(attempt.path("status.json"), status):  # an attempt started twice starts once
-        Supervisor(attempt, status).run(secrets)
+        Supervisor(attempt, status, relay).run(secrets)

@@ -35,7 +35,9 @@ def _disk(survey: Survey) -> Iterator[Finding]:
     free = survey.machine.state_free
     if survey.machine.state_writable is False:
         message = f"{one_line(survey.machine.state_folder)}, where logs go, cannot be written"
-        yield Finding(survey.name, "limits", "fail", message, "Set this node's `state_dir` in the inventory.")
+        yield Finding(
+            survey.name, "limits", "fail", message, "Set this node's `state_dir` in the inventory.", "missing_path"
+        )
     elif free is not None and free < _LOW_DISK:
         message = f"{one_line(survey.machine.state_folder)}, where logs are written, has {size(free)} free"
         fix = "Free some space, or set this node's `state_dir` in the inventory."

@@ -34,7 +34,8 @@ def _not_entered(node: str, job: JobFacts) -> Finding:
         fix = "Keep `setup` to activating an environment: it must not install anything or wait for input."
         return Finding(node, "python", "unknown", f"`setup` did not finish in time{said}", fix)
     what = one_line(failure[1]) if failure else f"setup ended the shell with status {job.code}"
-    return Finding(node, "python", "fail", what + said, "Run the job's `setup` on the node by hand, and correct it.")
+    fix = "Run the job's `setup` on the node by hand, and correct it; or add `|| true` to a line that may fail."
+    return Finding(node, "python", "fail", what + said, fix)
 
 
 def _unset(node: str, name: str) -> Finding:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 
 from clusterconsole.checks import deepspeed_config
@@ -104,7 +105,8 @@ def _locks(node: str, locks: tuple[BuildLock, ...], python: Python, ops: list[st
         if not (lock.held or is_for_another_python or (lock.shared and lock.age_s < _LONGEST_BUILD_S)):
             status: Status = "fail" if op in ops else "warn"
             message = f"a killed build left {one_line(lock.path)} {duration(lock.age_s)} ago: loading {op} would hang"
-            yield Finding(node, "toolchain", status, message, "Delete that file.", "op_build_failed")
+            fix = f"Delete it: clusterconsole exec -- rm -f {shlex.quote(one_line(lock.path))}"
+            yield Finding(node, "toolchain", status, message, fix, "op_build_failed")
 
 
 def _must_build(ops: list[str]) -> str:

@@ -9,7 +9,8 @@ from clusterconsole.runs.console import Console
 from clusterconsole.runs.reading import Part
 from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import RunState
-from clusterconsole.runs.wording import by_message
+from clusterconsole.runs.wording import standing_warnings
+from clusterconsole.spec.ranges import fold
 
 _LOOK_EVERY_S = 0.05
 
@@ -32,13 +33,12 @@ class News:
 
     def tell(self, state: RunState) -> None:
         self.tell_events(state)
-        silent = [f"{nodes} is unreachable: {why}" for nodes, why in by_message(state.unreachable)]
-        standing = [*state.warnings.values(), *silent]
+        standing = standing_warnings(state)
         for text in standing:
             if text not in self._standing:
                 warn(text)
-        for nodes, _ in by_message(dict.fromkeys(self._unreachable - state.unreachable.keys())):
-            say(f"* {nodes} answers again")
+        if returned := self._unreachable - state.unreachable.keys():
+            say(f"* {fold(returned)} reachable again")
         if state.activity and state.activity != self._activity:
             say(f"* {state.activity}")
         self._standing, self._unreachable, self._activity = set(standing), set(state.unreachable), state.activity

@@ -50,7 +50,7 @@ class Console:
         self._only = only
         self._secrets: dict[str, str] = {}
         self._others: dict[str, Cluster] = {}
-        self._reviver = Reviver(self.credentials, self._secrets, self._log_in)
+        self._reviver = Reviver(self.credentials, self._secrets, self.cluster_of)
 
     async def __aenter__(self) -> "Console":
         return self
@@ -102,9 +102,12 @@ class Console:
             run = self.history.find(reference)
         if run:
             return run
-        if reference is None or not (runs := self.history.runs()):
+        if reference and not self.history.runs():
+            fix = "Another machine's run is found only if the inventories give its nodes the same names."
+            raise UsageError(f"there is no run {quoted(reference)}", fix)
+        if reference is None:
             raise UsageError("there are no runs yet", "Start one with: clusterconsole run JOB")
-        names = dict.fromkeys(name for run in runs for name in (run.plan.job.name, run.id))
+        names = dict.fromkeys(name for run in self.history.runs() for name in (run.plan.job.name, run.id))
         raise UsageError(f"there is no run {quoted(reference)}", suggestion(reference, names))
 
     async def revive(self, run: Run) -> bool:
@@ -141,13 +144,14 @@ class Console:
 
     async def stop(self, run: Run, *, force: bool = False) -> stopping.Stopped:
         """Returns once nothing of it is left, or with the nodes where that could not be confirmed."""
+        state = run.state()
+        if state.is_over and not any(attempt.owed for attempt in state.attempts):
+            return stopping.Stopped(state, {}, {})
         request = stopping.request_stop(run, force=force)
         self._reviver.hurry(run)
-        (left, unconfirmed), _ = await asyncio.gather(
-            stopping.stop_on_nodes(self.cluster_of(run), run, request), self.revive(run)
-        )
-        state = await self.wait(run, lambda state: state.is_over, 2 * _ANSWER_S if unconfirmed else 120)
-        return stopping.Stopped(state, left, unconfirmed)
+        answers, _ = await asyncio.gather(stopping.stop_on_nodes(self.cluster_of(run), run, request), self.revive(run))
+        state = await self.wait(run, lambda state: state.is_over, 2 * _ANSWER_S if answers.errors else 120)
+        return stopping.outcome(state, answers)
 
     async def delete(self, run: Run, *, force: bool = False) -> dict[str, NodeError]:
         """Delete a run that is over. Returns the nodes where that failed; the run is then kept here."""
@@ -157,15 +161,13 @@ class Console:
         """A run remembers how to reach its nodes, whatever inventory is in use now."""
         plan, ours = run.plan, self.cluster
         ssh_config = Path(plan.ssh_config) if plan.ssh_config else None
+        if ssh_config and not ssh_config.exists():
+            ssh_config = ours.ssh_config
         if ssh_config == ours.ssh_config and all(_holds(ours, node) for node in plan.nodes):
             return ours
         if run.id not in self._others:
             self._others[run.id] = Cluster(plan.nodes, ssh_config, self.credentials)
         return self._others[run.id]
-
-    async def _log_in(self, run: Run) -> None:
-        """Have the passwords asked for here, where there is somebody to ask."""
-        await self.cluster_of(run).each(lambda agent: agent.connect(), [node.name for node in run.plan.nodes])
 
     def _forget_failures(self) -> None:
         for agent in self.cluster.agents.values():

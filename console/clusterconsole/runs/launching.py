@@ -65,5 +65,7 @@ async def launch(
         recruit.dismiss()
         raise
     placement = report.placement if report.ok else None
-    await asyncio.to_thread(recruit.brief, Briefing(str(run.folder), secrets, cluster.credentials.answers, placement))
+    await asyncio.to_thread(
+        recruit.brief, Briefing(str(run.folder), ssh_config, secrets, cluster.credentials.answers, placement)
+    )
     return run, report

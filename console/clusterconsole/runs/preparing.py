@@ -52,7 +52,9 @@ async def prepare(
     faults = [fault for fault in faults if not report.placement or fault.node in report.placement.names]
     if faults and listener.on_findings:
         listener.on_findings(faults)
-    return Report([*faults, *report.findings], report.placement) if faults else report
+    unsynced = {(fault.node, fault.check, "pass") for fault in faults}
+    findings = [each for each in report.findings if (each.node, each.check, each.status) not in unsynced]
+    return Report([*faults, *findings], None if faults else report.placement)
 
 
 async def _sync(cluster: Cluster, step: Step, names: list[str], listener: Listener) -> list[Finding]:

@@ -4,13 +4,14 @@ from msgspec import Struct
 
 from clusterconsole.runs.store.state import StopRequest
 
-FAILURES = ("member_failed", "launcher_failed", "supervisor_killed")
+FAILURES = ("member_failed", "launcher_failed", "supervisor_killed", "folder_deleted")
 
 
 class Member(Struct, frozen=True):
     """A rank, or Ray's daemon or driver."""
 
     rank: int | None = None
+    process: tuple[int, int] = (0, 0)  # its pid and start time
     code: int | None = None
     ended: float | None = None
     state: str | None = None
@@ -22,6 +23,7 @@ class End(Struct, frozen=True):
     code: int | None = None
     member: str | None = None
     oom: str | None = None
+    abandoned: tuple[str, ...] = ()  # programs that a script left running
 
 
 class NodeReport(Struct, frozen=True):

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from clusterconsole.errors import ConsoleError
+from clusterconsole.remote.cluster import Cluster
 from clusterconsole.remote.credentials import Credentials
 from clusterconsole.runs.keeper.briefing import Briefing, Recruit
 from clusterconsole.runs.store.run import Run
@@ -18,12 +19,11 @@ _LOOK_EVERY_S = 0.05
 
 
 class Reviver:
-    def __init__(
-        self, credentials: Credentials, secrets: dict[str, str], log_in: Callable[[Run], Awaitable[None]]
-    ) -> None:
+    def __init__(self, credentials: Credentials, secrets: dict[str, str], cluster_of: Callable[[Run], Cluster]) -> None:
         self._credentials = credentials
         self._secrets = secrets
-        self._log_in = log_in
+        self._cluster_of = cluster_of
+        self._failures: dict[str, str] = {}
         self._next_try: dict[str, float] = {}
         self._tries: dict[str, int] = {}
 
@@ -41,11 +41,21 @@ class Reviver:
         # One that keeps giving up, as over a refused login, is tried less and less often.
         tries = self._tries[run.id] = self._tries.get(run.id, 0) + 1
         self._next_try[run.id] = time.monotonic() + min(300, _REVIVE_EVERY_S * tries**2)
-        if run.plan.asks_to_log_in:
-            await self._log_in(run)
-        secrets = await self._secrets_of(run, state)
-        await asyncio.to_thread(_start, run, Briefing(str(run.folder), secrets, self._credentials.answers), state)
+        try:
+            await self._start(run, state)
+        except ConsoleError as error:
+            self._failures[run.id] = f"nothing is watching this run, so all this may be old: {error.message}"
+            return False
+        self._failures.pop(run.id, None)
         return True
+
+    async def _start(self, run: Run, state: RunState) -> None:
+        cluster = self._cluster_of(run)
+        if run.plan.asks_to_log_in:  # here, where there is somebody to ask
+            await cluster.each(lambda agent: agent.connect(), [node.name for node in run.plan.nodes])
+        ssh_config = cluster.ssh_config and str(cluster.ssh_config)
+        briefing = Briefing(str(run.folder), ssh_config, await self._secrets_of(run, state), self._credentials.answers)
+        await asyncio.to_thread(_recruit, run, briefing, state)
 
     def hurry(self, run: Run) -> None:
         self._next_try.pop(run.id, None)
@@ -56,6 +66,8 @@ class Reviver:
         while True:
             is_at_work = await self.revive(run)
             state = run.state()
+            if not is_at_work and run.id in self._failures:
+                state.warnings["keeper"] = self._failures[run.id]
             with run.logbook() as log:
                 if len(log) != size and (size < 0 or time.time() - state.mirrored_at > seconds):
                     size, deadline = len(log), time.monotonic() + seconds
@@ -73,13 +85,13 @@ class Reviver:
         return {name: known[name] for name in run.plan.job.secrets if name in known}
 
 
-def _start(run: Run, briefing: Briefing, before: RunState) -> None:
+def _recruit(run: Run, briefing: Briefing, before: RunState) -> None:
     Recruit(run.id, briefing.secrets).brief(briefing)
     deadline = time.monotonic() + _KEEPER_TO_START_S
     has_lived = False
     while time.monotonic() < deadline and run.state().saved_at == before.saved_at:
         if has_lived and not run.is_kept():
             said = one_line((run.folder / "keeper.log").read_bytes().strip().rpartition(b"\n")[2])
-            raise ConsoleError(f"the keeper of run {run.id} failed: {said}", f"See {run.folder / 'keeper.log'}.")
+            raise ConsoleError(f"its keeper failed with {said}; see {run.folder / 'keeper.log'}")
         has_lived = has_lived or run.is_kept()
         time.sleep(_LOOK_EVERY_S)

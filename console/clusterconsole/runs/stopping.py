@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from clusterconsole.errors import NodeError, UnreachableError
 from clusterconsole.remote.agent import Agent
-from clusterconsole.remote.cluster import Cluster
+from clusterconsole.remote.cluster import Answers, Cluster
 from clusterconsole.runs.store.history import History
 from clusterconsole.runs.store.plan import this_machine, this_user
 from clusterconsole.runs.store.run import Run
@@ -35,23 +35,26 @@ def request_stop(run: Run, *, force: bool) -> StopRequest:
     return request
 
 
-async def stop_on_nodes(
-    cluster: Cluster, run: Run, request: StopRequest
-) -> tuple[dict[str, list[int]], dict[str, str]]:
-    """Leave the request on each node and wait until nothing is left there. Returns what is, and who did not say."""
-    state = run.state()
+async def stop_on_nodes(cluster: Cluster, run: Run, request: StopRequest) -> Answers[list[int]]:
+    """Leave the request on each node and wait until nothing is left there. Each answers with the pids that are."""
     seconds = max(step.stop_grace_s for step in run.plan.job.steps) + _KILLING_S
 
     async def stop(agent: Agent) -> list[int]:
         await agent.tell("runs.request_stop", run=run.id, by=request.by)
         return await agent.ask("runs.await_end", list[int], run=run.id, seconds=seconds)
 
-    answers = await cluster.each(stop, [name for name in state.hosts if name in cluster.agents])
-    state = run.state()
-    at_work = {name for attempt in state.attempts for name in (attempt.owed if attempt.is_over else attempt.nodes)}
-    silent = dict.fromkeys(at_work - cluster.agents.keys(), "it is not in this machine's inventory")
-    silent |= {name: error.message for name, error in answers.errors.items() if name in at_work}
-    return {name: pids for name, pids in answers.values.items() if pids}, silent
+    return await cluster.each(stop, [name for name in run.state().hosts if name in cluster.agents])
+
+
+def outcome(state: RunState, answers: Answers[list[int]]) -> Stopped:
+    """A node has confirmed the stop if either we or the keeper saw its end."""
+    open_nodes = (name for attempt in state.attempts for name in (attempt.owed if attempt.is_over else attempt.nodes))
+    unconfirmed = {
+        name: answers.errors[name].message if name in answers.errors else state.unreachable.get(name, "no answer yet")
+        for name in open_nodes
+        if name not in answers.values
+    }
+    return Stopped(state, {name: pids for name, pids in answers.values.items() if pids}, unconfirmed)
 
 
 async def delete(cluster: Cluster, history: History, run: Run, *, force: bool) -> dict[str, NodeError]:

@@ -80,14 +80,16 @@ def attempt_rows(state: RunState) -> list[list[str]]:
     return rows
 
 
+def standing_warnings(state: RunState) -> list[str]:
+    silent = (f"{nodes} unreachable: {why}" for nodes, why in by_message(state.unreachable))
+    return [*state.warnings.values(), *silent]
+
+
 def run_warnings(state: RunState) -> list[str]:
-    lines = [
-        *state.warnings.values(),
-        *(f"{nodes} is unreachable: {why}" for nodes, why in by_message(state.unreachable)),
-    ]
+    lines = standing_warnings(state)
     age_s = time.time() - (state.observed_at or time.time())
     if state.latest and not state.latest.is_over and age_s > _NOTABLE_AGE_S:
-        lines.append(f"no node has answered for {duration(age_s)}, so all this is as it was then")
+        lines.append(f"no node at work has answered for {duration(age_s)}, so all this is as it was then")
     return lines
 
 

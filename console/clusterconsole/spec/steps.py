@@ -50,6 +50,8 @@ def build_step(name: str, job: Section, own: Section, overrides: Mapping[str, Wo
     for key, launchers in LAUNCHERS_OF.items():
         if settings["launcher"] not in launchers:
             settings.pop(key, None)
+    if re.fullmatch("[0-9]{1,5}", port := known.get("MASTER_PORT") or "") and 0 < int(port) < 65536:
+        settings.setdefault("port", int(port))  # pasted from a script, it must be the port that is checked and claimed
     for key in settings.keys() & _DURATIONS:
         settings[f"{key}_s"] = settings.pop(key)
     if "sync" in settings:

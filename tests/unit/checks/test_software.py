@@ -94,7 +94,7 @@ def test_the_toolchain_fails_only_on_what_this_job_needs(facts, status):
         ({"shm_free": 64 * MIB, "cards": [gpu(0)]}, Limits(), [("fail", "shm_too_small")]),
         ({"ram_available": 100 * MIB}, Limits(), [("warn", "host_oom")]),
         ({"state_free": 0}, Limits(), [("fail", "disk_full")]),
-        ({"state_writable": False}, Limits(), [("fail", None)]),
+        ({"state_writable": False}, Limits(), [("fail", "missing_path")]),
         ({}, Limits(256), [("warn", "too_many_open_files")]),
         ({"infiniband": (InfinibandPort("mlx5_0", "1", "ACTIVE"),)}, Limits(None, 8 * MIB), [("warn", "ib_error")]),
     ],

@@ -1,13 +1,12 @@
 """However bytes arrive and wherever a keeper dies, the log holds each line once."""
 
-import asyncio
 import tempfile
 from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clusterconsole.runs.keeper.keeping import Keeping
+from clusterconsole.agent.relay import Masker
 from clusterconsole.runs.keeper.mirror import Mirror
 from clusterconsole.runs.reading import as_drawn, as_lines, labelled
 from clusterconsole.runs.store.history import History
@@ -26,26 +25,31 @@ def stored(run):
 
 @seeded
 @given(outputs, st.lists(st.tuples(st.integers(1, 9), st.booleans())))
-def test_any_cuts_and_revivals_give_the_same_masked_lines(output, polls):
-    async def mirror_it(run):
-        keeping = Keeping(run, None, {"TOKEN": "hunter2"})
-        mirror = Mirror(keeping, SOURCE)
+def test_any_cuts_and_revivals_give_the_same_lines(output, polls):
+    with tempfile.TemporaryDirectory() as folder:
+        run = store_run(History(Path(folder)))
+        log = LogWriter(run.folder)
+        mirror = Mirror(log, SOURCE)
         for size, dies in [*polls, (len(output), False)]:
             mirror.take(output[mirror.offset : mirror.offset + size])
             if dies:
-                keeping.log.close()
-                keeping = Keeping(run, None, {"TOKEN": "hunter2"})
-                mirror = Mirror(keeping, SOURCE)
+                log.close()
+                log = LogWriter(run.folder)
+                mirror = Mirror(log, SOURCE)
         mirror.finish()
-        keeping.log.close()
-
-    with tempfile.TemporaryDirectory() as folder:
-        run = store_run(History(Path(folder)))
-        asyncio.run(mirror_it(run))
+        log.close()
         chunks = stored(run)
-    whole = output.replace(b"hunter2", b"***") + (b"" if output.endswith(b"\n") or not output else b"\n")
+    whole = output + (b"" if output.endswith(b"\n") or not output else b"\n")
     assert b"".join(chunks) == whole
     assert b"".join(map(as_lines, chunks)) == as_lines(whole)
+
+
+@seeded
+@given(outputs, st.integers(1, 9))
+def test_a_secret_is_masked_wherever_the_stream_is_cut(output, size):
+    masker = Masker(["hunter2\nab", ""])
+    masked = b"".join(masker.feed(output[at : at + size]) for at in range(0, len(output), size))
+    assert masked + masker.feed(b"hunt", is_last=True) == output.replace(b"hunter2", b"***") + b"hunt"
 
 
 def test_what_a_crash_cut_short_is_dropped_and_fetched_again(tmp_path):

@@ -20,6 +20,7 @@ _ENTRY = (
 
 class Briefing(msgspec.Struct, frozen=True):
     folder: str
+    ssh_config: str | None
     secrets: dict[str, str]
     answers: dict[str, str]  # to login questions
     placement: Placement | None = None  # of the first step, if preflight has just passed

@@ -47,7 +47,7 @@ class Follower:
                 record.state, state.activity = "stopped", None
                 return None
             record.state = "waiting"
-            waiting = f"waiting for its keeper on {self._keeping.plan.machine}"
+            waiting = f"waiting for its keeper on {self._keeping.plan.machine}; if that is gone for good, stop the run"
             state.activity, state.mirrored_at = (self._word and self._word.activity) or waiting, self._heard_at
             await asyncio.sleep(0.1)
 

@@ -118,14 +118,6 @@ class Keeper:
         took = duration(attempt.ended_at - attempt.started_at)
         because = f": {verdict.headline}" if verdict else ""
         keeping.tell(f"{keeping.title(attempt)} {phase.replace('_', ' ')} after {took}{because}")
-        for node in watch.nodes:
-            if node.report and node.report.stuck:
-                pids = ", ".join(map(str, node.report.stuck))
-                keeping.warn(
-                    f"stuck {node.name}", f"{node.name}: pid {pids} outlived SIGKILL; the node may need a reboot"
-                )
-            if node.report and node.report.disk_full:
-                keeping.warn(f"disk {node.name}", f"{node.name}: its disk was full, so its log may lack lines")
         self._collect_later(watch)
 
     def _collect_later(self, watch: Watch) -> None:

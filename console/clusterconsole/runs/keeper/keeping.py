@@ -13,7 +13,6 @@ from clusterconsole.runs.store.state import Attempt, Event, StopRequest
 from clusterconsole.spec.job import Step
 
 _KEPT_EVENTS = 100
-_SHORTEST_MASKED = 4
 
 
 class Resignation(Exception):
@@ -27,7 +26,6 @@ class Keeping:
         self.state = run.state()
         self.cluster = cluster
         self.secrets = secrets
-        self.tokens: set[str] = set()
         self.log = LogWriter(run.folder)
         self.leads = not self.plan.is_mirror
         self.is_behind = False  # some node has more log than we have fetched
@@ -86,10 +84,3 @@ class Keeping:
             names = ", ".join(self.state.lacks)
             self.state.activity = f"needs {names}: export it on {self.plan.machine}, then run `clusterconsole status`"
             raise Resignation
-
-    def mask(self, text: bytes) -> bytes:
-        """Whole lines with every secret hidden."""
-        lines = (line for value in (*self.secrets.values(), *self.tokens) for line in value.splitlines())
-        for line in sorted((line for line in lines if len(line) >= _SHORTEST_MASKED), key=len, reverse=True):
-            text = text.replace(line.encode(errors="surrogateescape"), b"***")
-        return text

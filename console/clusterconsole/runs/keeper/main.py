@@ -43,9 +43,8 @@ def _take_lock(run: Run) -> bool:
 
 
 async def _keep(run: Run, briefing: Briefing) -> None:
-    plan = run.plan
-    ssh_config = Path(plan.ssh_config) if plan.ssh_config else None
-    async with Cluster(plan.nodes, ssh_config, Credentials(answers=briefing.answers)) as cluster:
+    ssh_config = Path(briefing.ssh_config) if briefing.ssh_config else None
+    async with Cluster(run.plan.nodes, ssh_config, Credentials(answers=briefing.answers)) as cluster:
         keeping = Keeping(run, cluster, briefing.secrets)
         work = asyncio.create_task(Keeper(keeping, briefing.placement).keep())
         done, _ = await asyncio.wait([work, keeping.failure], return_when=asyncio.FIRST_COMPLETED)

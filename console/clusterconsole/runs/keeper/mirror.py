@@ -2,8 +2,7 @@
 
 import time
 
-from clusterconsole.runs.keeper.keeping import Keeping
-from clusterconsole.runs.store.logbook import Source
+from clusterconsole.runs.store.logbook import LogWriter, Source
 
 _LONGEST_LINE = 32 << 20
 _PREVIEW_BYTES = 2048
@@ -13,10 +12,10 @@ _PREVIEW_AFTER_S = 0.7
 class Mirror:
     """Each method raises OSError when the local disk is full, and then has taken nothing."""
 
-    def __init__(self, keeping: Keeping, source: Source) -> None:
-        self._keeping = keeping
+    def __init__(self, log: LogWriter, source: Source) -> None:
+        self._log = log
         self._source = source
-        self._stored = keeping.log.node_offsets.get(source, 0)
+        self._stored = log.node_offsets.get(source, 0)
         self._unfinished = bytearray()  # held in memory only, so that a new keeper fetches it again
         self._preview_due: float | None = None
 
@@ -38,8 +37,8 @@ class Mirror:
     def preview(self) -> None:
         """Show a line that has been left unfinished for a moment, as a progress bar always is."""
         if self._preview_due and time.monotonic() >= self._preview_due:
-            glimpse = self._keeping.mask(bytes(self._unfinished[: 8 * _PREVIEW_BYTES]))[:_PREVIEW_BYTES].rstrip(b"\r")
-            self._keeping.log.append(self._source, glimpse + b"\r", self._stored, time.time(), is_preview=True)
+            glimpse = bytes(self._unfinished[:_PREVIEW_BYTES]).rstrip(b"\r")
+            self._log.append(self._source, glimpse + b"\r", self._stored, time.time(), is_preview=True)
             self._preview_due = None
 
     def finish(self) -> None:
@@ -48,6 +47,6 @@ class Mirror:
 
     def _store(self, lines: bytes, ending: bytes = b"") -> None:
         offset = self._stored + len(lines)
-        self._keeping.log.append(self._source, self._keeping.mask(lines) + ending, offset, time.time())
+        self._log.append(self._source, lines + ending, offset, time.time())
         self._stored, self._preview_due = offset, None
         self._unfinished.clear()

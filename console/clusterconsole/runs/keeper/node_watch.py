@@ -13,6 +13,7 @@ from clusterconsole.runs.reports import End, NodeReport
 from clusterconsole.runs.store.logbook import Source, stream_code, stream_name
 from clusterconsole.runs.store.state import Attempt
 from clusterconsole.runs.verdicts.outcome import Fate
+from clusterconsole.text import one_line
 
 _BYTES_IN_FLIGHT = 4 << 20  # over all nodes
 _LEAST_BYTES_A_POLL = 64 << 10
@@ -70,7 +71,7 @@ class NodeWatch:
         if report.rebooted and (end is None or end.reason == "supervisor_killed"):
             return replace(fate, lost="it has restarted since the run began", at=last_seen)
         if report.started is None:
-            return replace(fate, lost="the run's folder there has gone", at=last_seen) if self.has_started else fate
+            return replace(fate, end=End("folder_deleted", 0), at=last_seen) if self.has_started else fate
         if end is None:
             return fate if report.supervised else replace(fate, end=End("supervisor_killed", 0), at=last_seen)
         member = report.members.get(end.member or "")
@@ -104,6 +105,7 @@ class NodeWatch:
         self._clock_ahead_s = max(self._clock_ahead_s, report.now - self.seen_at)
         self._keeping.note_stop(report.stop and replace(report.stop, at=report.stop.at - self._clock_ahead_s))
         self._store(report, blob)
+        self._warn(report)
         if not (report.more or self.has_finished or self.lacks_room):
             self.caught_up_at = asked_at if blob else max(asked_at, self.seen_at - _GATHER_S)
         self.is_done = self.has_finished and not (report.more or self.lacks_room)
@@ -129,13 +131,23 @@ class NodeWatch:
         except OSError:
             self.lacks_room = True
 
+    def _warn(self, report: NodeReport) -> None:
+        name, topic = self.name, f"{self.name} {self._attempt.key}"
+        stuck = f"{name}: pid {', '.join(map(str, report.stuck))} outlived SIGKILL; the node may need a reboot"
+        self._keeping.warn(f"stuck {topic}", stuck if report.stuck else None)
+        full = "was full, so its log may lack lines" if report.finished else "is full; its log waits in memory for room"
+        self._keeping.warn(f"disk {topic}", f"{name}: its disk {full}" if report.disk_full else None)
+        if report.end and report.end.abandoned:
+            left = one_line(", ".join(report.end.abandoned))
+            self._keeping.warn("abandoned", f"the command returned while {left} still ran, which was ended; add `wait`")
+
     def _mirror(self, name: str) -> Mirror:
         if name not in self._mirrors:
-            self._mirrors[name] = Mirror(self._keeping, self._source._replace(stream=stream_code(name) or 0))
+            self._mirrors[name] = Mirror(self._keeping.log, self._source._replace(stream=stream_code(name) or 0))
         return self._mirrors[name]
 
     async def _recover_secrets(self) -> None:
         secrets = self._keeping.secrets
         lacking = [name for name in self._keeping.step_of(self._attempt).secrets if name not in secrets]
-        if lacking and not (self.report and self.report.started):
+        if lacking and self._keeping.leads and not (self.report and self.report.started):
             secrets |= await self.agent.ask("attempts.secrets_of", dict[str, str], **self.address, names=lacking)

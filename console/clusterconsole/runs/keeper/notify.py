@@ -7,6 +7,7 @@ import os
 import signal
 from pathlib import Path
 
+from clusterconsole.agent.relay import Masker
 from clusterconsole.runs.keeper.keeping import Keeping
 from clusterconsole.runs.summaries import run_summary
 from clusterconsole.spec.job import Step
@@ -27,7 +28,8 @@ async def _send(keeping: Keeping, command: str | None, message: bytes) -> None:
             problem = await _run(command, Path(keeping.plan.job.path).parent, keeping.secrets, message)
         except OSError as error:
             problem = f"{error.strerror}: {error.filename}".encode()
-        keeping.warn("notify", f"notify failed: {one_line(keeping.mask(problem))}" if problem else None)
+        said = one_line(Masker(keeping.secrets.values()).feed(problem or b"", is_last=True))
+        keeping.warn("notify", f"notify failed: {said}" if said else None)
 
 
 async def _run(command: str, folder: Path, secrets: dict[str, str], message: bytes) -> bytes | None:

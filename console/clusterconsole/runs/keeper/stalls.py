@@ -41,7 +41,7 @@ class StallWatch:
         self._examine_at_s = 0.0
         self._examining: asyncio.Task[None] | None = None
         self._hang: Verdict | None = None
-        self._stopped_s: dict[tuple[str, int | None], float] = {}
+        self._stopped_s: dict[Verdict, float] = {}
         self._found_stopped: dict[str, list[RankActivity]] = {}
         self._searching = keeping.spawn(self._search_for_stopped())
 
@@ -60,7 +60,7 @@ class StallWatch:
         elif running and len(fresh) == len(running) and not self._digest.is_behind:
             self._quiet_s += watched_s
         if stopped := self._stopped(fresh, watched_s):
-            self._quiet_s = self._examine_at_s = 0.0  # or it would be called a hang the moment that it is continued
+            self._examine_at_s = self._quiet_s + self._limit_s()  # or it would be a hang the moment that it goes on
             return stopped
         is_due = self._quiet_s >= max(self._limit_s(), self._examine_at_s)
         if is_due and not self._hang and (self._examining is None or self._examining.done()):
@@ -81,13 +81,16 @@ class StallWatch:
         return max(_LEAST_QUIET_S, _STEPS_OF_QUIET * max(pulse.step_s, 0 if isinstance(printed, str) else printed))
 
     def _stopped(self, nodes: list[NodeWatch], watched_s: float) -> Verdict | None:
-        now: list[tuple[str, int | None]] = []
+        now: list[Verdict] = []
+        is_quiet = self._quiet_s >= 2 * self._digest.pulse.step_s + 1
         for node in nodes:
             members = node.report.members.values() if node.report else ()
-            now += [(node.name, member.rank) for member in members if member.state == "T"]
-            now += [(node.name, process.rank) for process in self._found_stopped.get(node.name, ())]
-        self._stopped_s = {who: self._stopped_s.get(who, 0) + watched_s for who in now}
-        return next((stopped_verdict(*who) for who in now if self._stopped_s[who] >= _STOPPED_FOR_S), None)
+            now += [stopped_verdict(node.name, each.rank, each.process[0]) for each in members if each.state == "T"]
+            # A script may well pause a helper of its own; that matters only if the steps stop too.
+            found = (each for each in self._found_stopped.get(node.name, ()) if each.rank is not None or is_quiet)
+            now += [stopped_verdict(node.name, each.rank, each.pid) for each in found]
+        self._stopped_s = {verdict: self._stopped_s.get(verdict, 0) + watched_s for verdict in now}
+        return next((verdict for verdict in now if self._stopped_s[verdict] >= _STOPPED_FOR_S), None)
 
     async def _search_for_stopped(self) -> None:
         """Where we wrap no ranks, the reports cannot show a stopped one."""

@@ -30,7 +30,6 @@ class Starter:
         if self._setting.step.launcher == "ray" and self._token is None:
             # The head's token rules, since an earlier keeper may have started it.
             self._token = await self._start(self._nodes[0], new_token())
-            self._keeping.tokens.add(self._token or "")
         await self._start(node, self._token)
         node.has_started, node.report = True, None
 

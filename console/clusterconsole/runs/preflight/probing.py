@@ -8,7 +8,19 @@ from msgspec.structs import replace
 
 from clusterconsole.cards.card import Reading
 from clusterconsole.cards.reading import read_cards
-from clusterconsole.checks import cards, config, ifname, infiniband, limits, paths, ports, toolchain, versions, wanted
+from clusterconsole.checks import (
+    cards,
+    config,
+    ifname,
+    infiniband,
+    launcher_options,
+    limits,
+    paths,
+    ports,
+    toolchain,
+    versions,
+    wanted,
+)
 from clusterconsole.checks.facts import JobFacts, JobRequest, Machine, PathRequest, Survey
 from clusterconsole.errors import NodeError
 from clusterconsole.launchers import bash
@@ -29,6 +41,7 @@ _WATCHED = (
     *infiniband.VARIABLES,
     *limits.VARIABLES,
     *config.VARIABLES,
+    *launcher_options.VARIABLES,
     *toolchain.VARIABLES,
     *VISIBLE_DEVICES.values(),
     ports.HCCL_VARIABLE,

@@ -12,6 +12,7 @@ from clusterconsole.checks import (
     health,
     imports,
     infiniband,
+    launcher_options,
     limits,
     nic,
     paths,
@@ -114,6 +115,9 @@ class Trial:
         for survey in self._surveys:
             shared = given[survey.machine.network_id]
             choice = cards.choose(survey, self._step, self._order.run, self._order.judge, shared)
+            if choice.kind != "cpu" and shared & set(choice.cards) and wanted.is_distributed(self._step):
+                message = "another node of the inventory is this same machine, and is given the same cards"
+                findings.append(Finding(survey.name, "cards", "warn", message, "List it once, or give each `slots`."))
             shared.update(choice.cards)
             self._update(survey.name, ranks=choice.ranks, kind=choice.kind, cards=choice.cards)
             findings += choice.findings
@@ -166,6 +170,9 @@ class Trial:
         ]
         findings += versions.judge(step, self._surveys, jobs)
         findings += config.judge(step, jobs, counts if len(counts) == len(self._seats) else None)
+        master = next((survey for survey in self._surveys if survey.name == self._master), None)
+        if undoing := list(launcher_options.judge(step, master, {name: job.env for name, job in jobs.items()})):
+            findings = [each for each in findings if (each.check, each.status) != ("config", "pass")] + undoing
         if wanted.is_distributed(step) and not self._network.one_machine:
             findings += infiniband.judge(entered, {name: job.env for name, job in jobs.items()})
             findings += health.links({s.name: cards.among(s, self._seats[s.name].cards) for s in self._surveys})

@@ -41,6 +41,10 @@ def _suspect(fate: Fate, evidence: list[Testimony], placement: Placement | None)
     end, report = fate.end, fate.report
     if fate.lost or not end or not report:
         return _Suspicion(Verdict("node_lost", fate.lost or "", fate.node))
+    if end.reason == "folder_deleted":
+        fix = "Delete runs with `clusterconsole prune`, which spares those in progress."
+        said = "the run's folder there has gone"
+        return _Suspicion(Verdict("node_lost", said, fate.node, own_summary="Its record was deleted", own_fix=fix))
     if end.reason == "supervisor_killed":
         fix = "Ask who ended it. If logging out did, run `loginctl enable-linger` on the node."
         said = "our supervisor there was ended by a signal, and its ranks with it"

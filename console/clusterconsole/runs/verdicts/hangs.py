@@ -57,9 +57,10 @@ def _by_card(rank: _Rank, peers: list[_Rank]) -> str | None:
 _SIGNS: tuple[Callable[[_Rank, list[_Rank]], str | None], ...] = (_by_stack, _by_state, _by_card)
 
 
-def stopped_verdict(node: str, rank: int | None) -> Verdict:
-    said = "its process is stopped (state T), as by SIGSTOP or Ctrl-Z"
-    return Verdict("rank_stalled", said, node, rank, own_fix="Continue it with `kill -CONT PID`, or stop the run.")
+def stopped_verdict(node: str, rank: int | None, pid: int) -> Verdict:
+    said = f"pid {pid} is stopped (state T), as by SIGSTOP or Ctrl-Z"
+    fix = f"Continue it with `kill -CONT {pid}` on that node, or stop the run."
+    return Verdict("rank_stalled", said, node, rank, own_fix=fix)
 
 
 def hang_verdict(

@@ -1,0 +1,88 @@
+"""Output on its way from a pipe to a log file.
+
+A job must not be given the file itself: `echo > /dev/stderr` would open it anew and empty it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import select
+import threading
+import time
+from typing import Iterable
+
+_SET_PIPE_SIZE = 1031
+_PIPE_BYTES = 1 << 20
+_GATHER_BELOW_BYTES = 16 << 10
+_GATHER_S = 0.005
+_MOST_UNWRITTEN_BYTES = 64 << 20
+_SHORTEST_MASKED = 4
+
+
+class Masker:
+    """Hides secrets in a stream, wherever it is cut."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        lines = {os.fsencode(line) for secret in secrets for line in secret.splitlines()}
+        self._secrets = sorted((line for line in lines if len(line) >= _SHORTEST_MASKED), key=len, reverse=True)
+        self._held = b""  # it may be the start of one
+
+    def feed(self, data: bytes, is_last: bool = False) -> bytes:
+        data = self._held + data
+        for secret in self._secrets:
+            data = data.replace(secret, b"***")
+        starts = (
+            length
+            for secret in self._secrets
+            for length in range(1, len(secret) if not (is_last or data.endswith(b"\n")) else 0)
+            if data.endswith(secret[:length])
+        )
+        cut = len(data) - max(starts, default=0)
+        self._held = data[cut:]
+        return data[:cut]
+
+
+class Relay:
+    """While the disk is full, output waits in memory, and the job goes on."""
+
+    def __init__(self, path: str, secrets: Iterable[str]) -> None:
+        self._source, self.sink = os.pipe()
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(self.sink, _SET_PIPE_SIZE, _PIPE_BYTES)
+        os.set_blocking(self._source, False)
+        self._log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._masker = Masker(secrets)
+        self._unwritten = bytearray()
+        self._copying = threading.Lock()
+        self._has_dropped = False
+
+    def start(self) -> None:
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def drain(self) -> bool:
+        """Copy what the pipe holds now. Returns whether all output so far is in the file."""
+        self._copy(is_last=True)
+        return not (self._unwritten or self._has_dropped)
+
+    def _follow(self) -> None:
+        while True:  # we hold the sink open too, so there is no end of file
+            select.select([self._source], [], [], 1.0 if self._unwritten else None)
+            if self._copy() < _GATHER_BELOW_BYTES:
+                time.sleep(_GATHER_S)
+
+    def _copy(self, is_last: bool = False) -> int:
+        with self._copying:
+            try:
+                data = os.read(self._source, _PIPE_BYTES)
+            except BlockingIOError:
+                data = b""
+            if len(self._unwritten) < _MOST_UNWRITTEN_BYTES:
+                self._unwritten += self._masker.feed(data, is_last)
+            else:
+                self._has_dropped = True
+            with contextlib.suppress(OSError):
+                while self._unwritten:
+                    del self._unwritten[: os.write(self._log, self._unwritten)]
+            return len(data)
