@@ -45,10 +45,10 @@ _SIGNPOSTS = (
 )
 _SIGNPOST = re.compile(b"|".join(b"(?P<%s>%s)" % (post.name.encode(), text) for post, text in _SIGNPOSTS))
 # Most lines hold none of these, and are spared the regular expressions.
-_SIGNPOST_WORDS = b"xcept|raceb|trainin|train_s|r.fit|  : |succe|forcef|t cause|killed|g error|atexit|_finaliz".split(
-    b"|"
+_SIGNPOST_WORDS = re.compile(
+    rb"xcept|raceb|trainin|train_s|r\.fit|  : |succe|forcef|t cause|killed|g error|atexit|_finaliz"
 )
-_EXCEPTION_WORDS = (b"Error", b"Timeout", b"NotFound", b"Interrupt", b"StopIter", b".Empty", "杀死".encode())
+_EXCEPTION_WORDS = re.compile(r"Error|Timeout|NotFound|Interrupt|StopIter|\.Empty|杀死".encode())
 _EXCEPTION = re.compile(
     rb"(?<![\w.'\"`=/<-])(?:[A-Za-z_]\w{0,60}\.){0,8}"
     rb"(?:[A-Z_]\w{0,60}(?:Error|Exception|Timeout|NotFound)"
@@ -98,11 +98,7 @@ def _has_telling_words(shape: bytes) -> bool:
         return False  # with NCCL_DEBUG there are millions, each with its own addresses
     text = without_escapes(shape)
     lower = text.lower()
-    return (
-        has_words_of_a_rule(lower)
-        or any(map(lower.__contains__, _SIGNPOST_WORDS))
-        or any(map(text.__contains__, _EXCEPTION_WORDS))
-    )
+    return bool(has_words_of_a_rule(lower) or _SIGNPOST_WORDS.search(lower) or _EXCEPTION_WORDS.search(text))
 
 
 def is_class_like(shape: bytes) -> bool:

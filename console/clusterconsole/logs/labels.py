@@ -71,7 +71,8 @@ _ROWS: tuple[tuple[str, Meaning | None], ...] = (
     (r"epoch(?: train)?|^ep", Meaning("epoch")),
 )
 _LABEL_WORDS = 6
-_TABLE = re.compile("|".join(rf"(?:[^ /]*[ /])*?({pattern})" for pattern, _ in _ROWS))  # a group for each row
+_TABLE = re.compile("|".join(f"(?:{pattern})()" for pattern, _ in _ROWS))  # the empty group tells which row matched
+_WORD = re.compile(r"[^ /]+")
 _SCALED = re.compile(r"\((1e-\d{1,2})\)$")
 _WORD_BREAKS = re.compile(r"[\s_\-.()\[\]]+")
 
@@ -81,8 +82,10 @@ def meaning_of(label: str) -> Meaning | None:
     """The metric that a label such as `actor/lr(1e-4)` or `elapsed time per iteration (ms)` stands for."""
     scaled = _SCALED.search(label)
     words = _WORD_BREAKS.sub(" ", label[: scaled.start()] if scaled else label).split()
-    row = _TABLE.fullmatch(" ".join(words[-_LABEL_WORDS:]))
-    meaning = _ROWS[row.lastindex - 1][1] if row and row.lastindex else None
+    end = " ".join(words[-_LABEL_WORDS:])
+    matches = (_TABLE.fullmatch(end, word.start()) for word in _WORD.finditer(end))
+    rows = [match.lastindex - 1 for match in matches if match and match.lastindex]
+    meaning = _ROWS[min(rows)][1] if rows else None
     if meaning and scaled:
         return meaning._replace(scale=float(scaled[1]))
     if meaning and meaning.key == "step_time_s" and words[-1] == "ms":
