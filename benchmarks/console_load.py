@@ -100,12 +100,15 @@ def _lines(run: Run) -> int:
 
 @contextlib.contextmanager
 def _fleet_apart(driver: str) -> Iterator[Fleet]:
-    """Real nodes take none of the console's CPU, so these are kept off one of its cores."""
+    """Real nodes take none of the console's CPU. So the console and its keeper get one core, and these the rest."""
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores - {min(cores)} or cores)
-    with fleet(_NODES, {"LD_LIBRARY_PATH": driver}) as nodes:
+    try:
+        os.sched_setaffinity(0, cores - {min(cores)} or cores)
+        with fleet(_NODES, {"LD_LIBRARY_PATH": driver}) as nodes:
+            os.sched_setaffinity(0, {min(cores)})
+            yield nodes
+    finally:
         os.sched_setaffinity(0, cores)
-        yield nodes
 
 
 @contextlib.contextmanager

@@ -46,7 +46,7 @@ class User:
             self.app.post_message(events.Key(key, key if len(key) == 1 else None))
         are_taken = asyncio.Event()
         self.app.call_later(are_taken.set)
-        await self.until(lambda: are_taken.is_set() or not self.app.is_running)
+        assert await self.until(lambda: are_taken.is_set() or not self.app.is_running)
 
     async def type(self, text):
         """In place of what is there, with a slip mended, and then Enter."""

@@ -1,8 +1,9 @@
 """Errors become messages."""
 
 import contextlib
+import weakref
 from collections.abc import Coroutine, Iterator
-from typing import Any
+from typing import Any, cast
 
 from textual.app import App
 from textual.dom import DOMNode
@@ -35,4 +36,6 @@ def spawn(owner: DOMNode, work: Coroutine[Any, Any, None], group: str | None = N
         with reporting(owner.app):
             await work
 
-    owner.run_worker(reported(), group=group or "default", exclusive=bool(group), description="")
+    # A worker may be cancelled before it begins, and Python warns of a coroutine that is dropped unstarted.
+    weakref.finalize(reported, work.close)
+    owner.run_worker(cast(Any, reported), group=group or "default", exclusive=bool(group), description="")
