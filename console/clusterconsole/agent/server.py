@@ -15,7 +15,7 @@ from . import claims, framing
 from .folders import TAG
 from .session import OPERATIONS, RefusedError, Session, WithBlob
 
-_CLAIMS_OUTLAST_S = 20.0  # a running attempt holds its own
+_CLAIMS_OUTLAST_S = 45.0  # a running attempt holds its own
 _AGENT_OUTLASTS_S = 600.0
 
 
@@ -34,7 +34,7 @@ class Server:
                     self._send({"id": request["id"], "value": None})
                 else:
                     threading.Thread(target=self._answer, args=(request, blob), daemon=True).start()
-            # A console pings every few seconds. One that is cut off leaves sshd holding us open for hours.
+            # A console pings at least every 30 s. One that is cut off leaves sshd holding us open for hours.
             if not select.select([requests], [], [], _CLAIMS_OUTLAST_S)[0]:
                 claims.release_all()
                 if not select.select([requests], [], [], _AGENT_OUTLASTS_S)[0]:

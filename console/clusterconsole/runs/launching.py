@@ -58,7 +58,7 @@ async def launch(
         plan = Plan(
             run_id, job, tuple(node.name for node in nodes), time.time(), this_user(), this_machine(), queue, check
         )
-        ssh_config = cluster.ssh_config and str(cluster.ssh_config)
+        ssh_config = str(cluster.ssh_config) if cluster.ssh_config else None
         plan = replace(plan, nodes=nodes, ssh_config=ssh_config, asks_to_log_in=bool(cluster.credentials.answers))
         run = history.create(plan, RunState([StepState(step.name) for step in job.steps]))
     except BaseException:

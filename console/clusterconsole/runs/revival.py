@@ -53,7 +53,7 @@ class Reviver:
         cluster = self._cluster_of(run)
         if run.plan.asks_to_log_in:  # here, where there is somebody to ask
             await cluster.each(lambda agent: agent.connect(), [node.name for node in run.plan.nodes])
-        ssh_config = cluster.ssh_config and str(cluster.ssh_config)
+        ssh_config = str(cluster.ssh_config) if cluster.ssh_config else None
         briefing = Briefing(str(run.folder), ssh_config, await self._secrets_of(run, state), self._credentials.answers)
         await asyncio.to_thread(_recruit, run, briefing, state)
 
