@@ -62,11 +62,11 @@ def _arithmetic(step: Step, job: JobFacts, ranks: list[int]) -> Iterator[Finding
         problems = list(parallel_sizes.megatron(arguments, sum(ranks)))
     yield from (Finding(None, "config", "fail", *problem) for problem in problems)
     if step.launcher != "ray" and not problems:
-        yield from _deepspeed(job, arguments, sum(ranks))
+        yield from _deepspeed(step, job, arguments, sum(ranks))
 
 
-def _deepspeed(job: JobFacts, arguments: Arguments, world: int) -> Iterator[Finding]:
-    if (found := deepspeed_config.find(job)) is None:
+def _deepspeed(step: Step, job: JobFacts, arguments: Arguments, world: int) -> Iterator[Finding]:
+    if (found := deepspeed_config.find(step, job)) is None:
         return
     path, config = one_line(found[0]), found[1]
     if isinstance(config, str):

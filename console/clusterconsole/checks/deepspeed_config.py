@@ -5,23 +5,32 @@ import json
 import re
 from typing import Any
 
+from clusterconsole.checks import wanted
 from clusterconsole.checks.arguments import Arguments
 from clusterconsole.checks.facts import JobFacts
+from clusterconsole.spec.job import Step
 
 Config = dict[str, Any]
 
 # DeepSpeed reads Hjson, in which comments and trailing commas are fine.
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|(?://|#)[^\n]*|/\*.*?\*/', re.DOTALL)
 _TRAILING_COMMA = re.compile(r",(?=\s*[}\]])")
+_OWN_KEY = re.compile(r"train_micro_batch_size_per_gpu|zero_optimization")
 _TOTAL, _MICRO, _ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
 _FUSED = {"adam": "fused_adam", "adamw": "fused_adam", "lamb": "fused_lamb", "lion": "fused_lion"}
 _OFFLOADED = {"adam": "cpu_adam", "adamw": "cpu_adam", "adagrad": "cpu_adagrad", "lion": "cpu_lion"}
 
 
-def find(job: JobFacts) -> tuple[str, Config | str] | None:
+def find(step: Step, job: JobFacts) -> tuple[str, Config | str] | None:
     """The path of the command's config, with its content or what is wrong with it."""
-    named = [facts for facts in job.paths if facts.text]
-    return (named[0].path, parse(named[0].text or "")) if named else None
+    for position, facts in enumerate(job.paths):
+        if not facts.text:
+            continue
+        # A script's own settings may have a train_batch_size too, and mean one rank's by it.
+        is_evident = step.launcher == "deepspeed" or _OWN_KEY.search(facts.text)
+        if is_evident or wanted.paths(step)[position].role == "config":
+            return facts.path, parse(facts.text)
+    return None
 
 
 @functools.lru_cache(maxsize=8)

@@ -29,7 +29,7 @@ def judge(survey: Survey, step: Step, seat: Seat, job: JobFacts) -> list[Finding
     cuda = _version(job.python.torch_cuda) if seat.kind == "nvidia" else None
     capabilities = sorted({card.compute_capability for card in among(survey, seat.cards) if card.compute_capability})
     problems = list(_torch(survey, job, cuda, capabilities)) if cuda else []
-    config = deepspeed_config.find(job)
+    config = deepspeed_config.find(step, job)
     ops = deepspeed_config.ops(config[1]) if config and isinstance(config[1], dict) else []
     if job.builders and (config or step.launcher == "deepspeed"):
         ops = [op for op in ops if op not in job.builders.prebuilt]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from clusterconsole.checks import config, deepspeed_config
+from clusterconsole.checks.facts import PathFacts
 from tests.unit.checks.samples import entered, problems, said, step
 
 MEGATRON = "gpt.py --tensor-model-parallel-size 2 --pipeline-model-parallel-size=2 --micro-batch-size 1 "
@@ -42,6 +43,17 @@ def sizes(total=None, micro=None, accumulation=None, **more):
 )
 def test_deepspeed_batch_sizes_on_eight_ranks(text, command, status):
     assert problems(judge("train.py " + command, text)) == [(None, status)] * bool(status)
+
+
+@pytest.mark.parametrize(
+    ("flag", "text", "fails"),
+    [("--config", sizes(1), False), ("--config", sizes(1, 1), True), ("--deepspeed", sizes(1), True)],
+)
+def test_a_scripts_own_settings_are_not_held_to_deepspeeds_arithmetic(flag, text, fails):
+    command = f"train.py {flag} settings.json"
+    seen = (PathFacts("train.py", "file", size=9), PathFacts("settings.json", "file", size=9, text=text))
+    findings = config.judge(step(command), {"a": entered(command, paths=seen)}, [8])
+    assert problems(findings) == [(None, "fail")] * fails
 
 
 def test_a_config_that_differs_on_one_node_is_that_nodes_fault():
