@@ -38,6 +38,10 @@ def _disk(survey: Survey) -> Iterator[Finding]:
         yield Finding(
             survey.name, "limits", "fail", message, "Set this node's `state_dir` in the inventory.", "missing_path"
         )
+    elif survey.machine.state_writable is None:
+        message = f"{one_line(survey.machine.state_folder)}, where logs go, did not answer"
+        fix = "Check the mount that it is on, or set this node's `state_dir` in the inventory."
+        yield Finding(survey.name, "limits", "warn", message, fix)
     elif free is not None and free < _LOW_DISK:
         message = f"{one_line(survey.machine.state_folder)}, where logs are written, has {size(free)} free"
         fix = "Free some space, or set this node's `state_dir` in the inventory."

@@ -29,9 +29,11 @@ def judge(step: Step, jobs: Mapping[str, JobFacts], homes: Mapping[str, str], he
             problems[node].append(_workdir(node, job.workdir))
     entered = {node: job for node, job in jobs.items() if job.entered}
     notes = []
+    unexamined: set[str] = set()  # for an unset name, which the python check reports
     for position, path in enumerate(wanted.paths(step)):
         names = set(wanted.names([path.need.path]))
         seen = {node: job.paths[position] for node, job in entered.items() if names.isdisjoint(job.unset)}
+        unexamined.update(() if path.need.optional else entered.keys() - seen.keys())
         if path.role == "script" and step.launcher == "ray":  # only the head runs the driver
             seen = {node: facts for node, facts in seen.items() if node == head}
         for finding in _judge_path(path, seen, homes):
@@ -39,7 +41,7 @@ def judge(step: Step, jobs: Mapping[str, JobFacts], homes: Mapping[str, str], he
         if path.need.optional and not any(_is_there(path.need, facts) for facts in seen.values()):
             notes.append(f"; optional {_shown(next(iter(seen.values())))} is on no node" if seen else "")
     message = "everything that the job needs is there" + "".join(notes)
-    judged = [node for node in jobs if node in entered or node in problems]
+    judged = [node for node in jobs if node in problems or (node in entered and node not in unexamined)]
     return [finding for node in judged for finding in or_pass(problems[node], node, "paths", message)]
 
 
@@ -63,6 +65,9 @@ def _judge_path(path: WantedPath, seen: Mapping[str, PathFacts], homes: Mapping[
         if node in good:
             if facts.empty_file and role == "listed":
                 yield Finding(node, "paths", "warn", f"{one_line(facts.empty_file)} is empty", _COPY)
+            if need.free_bytes and facts.free is None:
+                message = f"{subject}: its file system does not say how much is free"
+                yield Finding(node, "paths", "warn", message, f"Make sure yourself of {size(need.free_bytes)}.")
         elif need.optional:
             if holders or facts.kind == "hung":
                 effect = ", so its `args` are left out on every node" if need.args else ""

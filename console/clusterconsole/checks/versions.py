@@ -29,7 +29,9 @@ def judge(step: Step | None, surveys: Sequence[Survey], jobs: Mapping[str, JobFa
     findings = []
     for survey in surveys:
         own = [f"{software} {found[survey.name]}" for software, found in versions.items() if survey.name in found]
-        message = ", ".join([*own, "clock in step"] if len(surveys) > 1 else own) or "no other node to compare with"
+        if len(surveys) > 1:
+            own.append("clock in step" if survey.clock_doubt_s <= _MOST_SKEW_S else "too slow to compare its clock")
+        message = ", ".join(own) or "no other node to compare with"
         findings += or_pass(problems[survey.name], survey.name, "versions", message)
     return findings
 

@@ -24,7 +24,7 @@ def gpu(index, **changes):
 
 def survey(name="n1", cards=None, node=None, leftovers=(), reading=None, **machine):
     cards = (Card(0, "cpu"),) if cards is None else tuple(cards)
-    facts = Machine(**{"network_id": name, **machine})
+    facts = Machine(**{"network_id": name, "state_writable": True, **machine})
     return Survey(Node(name, **node or {}), facts, Reading(cards, **reading or {}), tuple(leftovers), "/home/u")
 
 

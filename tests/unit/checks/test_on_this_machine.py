@@ -152,3 +152,12 @@ def test_a_hung_mount_is_unknown_unless_the_job_can_do_without_it():
         job = step("true", "shell", needs=Needs((PathNeed("/nfs/data", optional),)))
         assert problems(paths.judge(job, {"a": entered(paths=(hung,))}, {"a": ""}, "a")) == [("a", status)]
     assert problems(paths.judge(step(), {"a": JobFacts(workdir=hung)}, {"a": ""}, "a")) == [("a", "unknown")]
+
+
+def test_paths_do_not_pass_on_what_was_not_seen():
+    def judge(need, **facts):
+        job = step("true", "shell", needs=Needs((need,)))
+        return paths.judge(job, {"a": entered(paths=(PathFacts("/out", "folder"),), **facts)}, {"a": ""}, "a")
+
+    assert problems(judge(PathNeed("/out", free_bytes=1 << 30))) == [("a", "warn")]
+    assert judge(PathNeed("/out${NAME}"), unset=("NAME",)) == []

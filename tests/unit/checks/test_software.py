@@ -111,3 +111,10 @@ def test_an_all_reduce_reports_bus_bandwidth_and_never_passes_unseen():
     assert problems(allreduce.judge(allreduce.measurements(line.replace(b"true", b"false")), kinds)) == [(None, "fail")]
     assert problems(allreduce.judge(allreduce.measurements(line.replace(b"nccl", b"gloo")), kinds)) == [("a", "warn")]
     assert problems(allreduce.judge([], kinds)) == [(None, "unknown")]
+
+
+def test_what_did_not_answer_in_time_is_not_said_to_be_fine():
+    hung = limits.judge(survey(state_writable=None), Limits(), {}, ranks=1, world=1, trains=False)
+    assert problems(hung) == [("n1", "warn")]
+    prompt, slow = versions.judge(None, [survey("a"), replace(survey("b"), clock_doubt_s=20)], {})
+    assert ("in step" in prompt.message, "in step" in slow.message) == (True, False)
