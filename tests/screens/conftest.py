@@ -88,7 +88,7 @@ def stage(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(time, "time", lambda: NOW)
     monkeypatch.setattr(time, "localtime", time.gmtime)
-    monkeypatch.setattr(cards, "POLL_EVERY_S", 3600)
+    monkeypatch.setattr(cards, "POLL_EVERY_S", 1e9)
     monkeypatch.setattr(view, "_REDRAW_EVERY_S", 0.1)
     monkeypatch.setattr(cards, "clock", lambda: NOW)
     for module in (cards, cleanup):

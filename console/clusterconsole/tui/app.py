@@ -1,7 +1,9 @@
 """The console: its first screen, its background work, and the palette."""
 
 import asyncio
+import gc
 import importlib
+import sys
 from collections.abc import Coroutine, Iterable
 from functools import partial
 from pathlib import Path
@@ -110,6 +112,15 @@ async def run_console(
     console: Console, *, read_only: bool = False, job: Path | None = None, tour: bool = False
 ) -> None:
     app = ConsoleApp(console, read_only=read_only, job=job, tour=tour)
+    _favour_quick_keys()
     await app.run_async()
     if app.return_code:
         raise ConsoleError("the console failed, as shown above", "Runs are not affected.")
+
+
+def _favour_quick_keys() -> None:
+    # Keys are read, and frames written, on threads that must not wait long for a busy loop.
+    sys.setswitchinterval(0.001)
+    # Painting leaves cycles behind. Collected as seldom as suits a command, they stop everything for 100 ms.
+    gc.freeze()
+    gc.set_threshold(2000)

@@ -1,6 +1,7 @@
 """Each node's latest reading, polled once a second."""
 
 import asyncio
+import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterable
 from time import monotonic as clock
@@ -102,6 +103,8 @@ class CardFeed:
 
 
 async def _keep_polling(view: NodeView) -> None:
+    """Each node has its own moment in the period, or their answers would come together and hold up a key."""
+    phase = random.uniform(0, POLL_EVERY_S)
     while True:
         await view.poll()
-        await asyncio.sleep(POLL_EVERY_S)
+        await asyncio.sleep(POLL_EVERY_S - (clock() - phase) % POLL_EVERY_S)

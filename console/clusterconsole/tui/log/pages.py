@@ -57,8 +57,11 @@ class Folder:
         self._next: dict[tuple[Source, bytes], int] = {}
 
     def add(self, offset: int, text: bytes, source: Source, time: float) -> None:
-        alike = self._alike.setdefault(text, [])
-        place = self._next.get((source, text), 0)
+        if (alike := self._alike.get(text)) is None:  # as most lines are, so it is kept cheap
+            self._alike[text] = [row := Row(offset, text, [source], time)]
+            self.rows.append(row)
+            return
+        place = self._next.get((source, text), int(alike[0].sources[0] == source))
         while place < len(alike) and (
             alike[place].time < time - _FOLD_WITHIN_S or alike[place].sources[0][:2] != source[:2]
         ):

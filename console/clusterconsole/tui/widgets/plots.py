@@ -11,7 +11,7 @@ from clusterconsole.tui.draw.plot import Curve, Points, metrics_in, plot, series
 from clusterconsole.tui.themes import SERIES
 from clusterconsole.tui.widgets.canvas import Canvas
 
-_READ_EVERY_S = 1.0
+_POINTS_A_SECOND = 400  # longer curves are read less often
 
 
 def letter_of(place: int) -> Span:
@@ -31,7 +31,8 @@ class Plots(Canvas):
     def show(self, attempts: Sequence[tuple[Run, Attempt | None]]) -> None:
         subjects = [(run.id, attempt and (attempt.key, attempt.digested)) for run, attempt in attempts]
         may_grow = any(attempt and not attempt.digested for _, attempt in attempts)
-        if subjects != self._subjects or (may_grow and time.monotonic() - self._read_at >= _READ_EVERY_S):
+        rest_s = max(1, sum(map(len, self._curves)) / _POINTS_A_SECOND)
+        if subjects != self._subjects or (may_grow and time.monotonic() - self._read_at >= rest_s):
             self._subjects, self._read_at = subjects, time.monotonic()
             curves: list[Points] = [run.curve(attempt) if attempt else [] for run, attempt in attempts]
             if curves != self._curves:
