@@ -1,25 +1,21 @@
-"""cards: choosing a node's cards, and why there are too few when there are."""
+"""cards: choosing a node's cards, and comparing them across nodes."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count, islice
 from typing import NamedTuple
 
 from clusterconsole.cards.card import Card
-from clusterconsole.cards.occupancy import free_memory_mib, resting_memory_mib
 from clusterconsole.checks import health
 from clusterconsole.checks.facts import Survey
 from clusterconsole.checks.finding import Finding, or_pass
 from clusterconsole.checks.health import numbered
-from clusterconsole.checks.leftovers import describe_all
 from clusterconsole.checks.majority import odd_ones
-from clusterconsole.remote.leftover import Leftover
+from clusterconsole.checks.obstacles import grouped, held_by_runs, obstacle_to, rival_for, too_few
 from clusterconsole.spec.job import Step
 from clusterconsole.spec.node import Node
 from clusterconsole.spec.placement import VISIBLE_DEVICES, Seat
 from clusterconsole.text import one_line, plural, size
 
-_FREE_THEM = "Wait for it with --queue, use other cards or nodes, or see `clusterconsole clean`."
 _ASK_LESS = "Correct `per_node`, `cards` or the node's `slots`, or leave the node out with --exclude."
 
 
@@ -30,28 +26,13 @@ class Choice(NamedTuple):
     cards: tuple[int, ...] = ()
 
 
-class _Obstacle(NamedTuple):
-    text: str
-    fix: str = _FREE_THEM
-    cause: str | None = "device_oom"
-    busy: bool = True
-
-
 def stated_ranks(step: Step, node: Node) -> int | None:
     return step.per_node or (len(step.cards) if isinstance(step.cards, tuple) else node.slots)
 
 
-def kind_of(survey: Survey) -> str | None:
-    return survey.reading.cards[0].kind if survey.reading.cards else None
-
-
-def among(survey: Survey, indexes: Collection[int]) -> list[Card]:
-    return [card for card in survey.reading.cards if card.index in indexes]
-
-
 def choose(survey: Survey, step: Step, run: str, judge: bool = True, shared: Collection[int] = ()) -> Choice:
     """`shared` are cards that another entry for the same machine has been given: they are taken last."""
-    kind, stated = kind_of(survey), stated_ranks(step, survey.node)
+    kind, stated = survey.kind, stated_ranks(step, survey.node)
     ranks = stated or (1 if kind in ("cpu", None) else len(survey.reading.cards))
     named = step.cards if isinstance(step.cards, tuple) else ()
     if step.cards == "none":
@@ -66,15 +47,15 @@ def choose(survey: Survey, step: Step, run: str, judge: bool = True, shared: Col
     if shortage := _shortage(present, named, ranks):
         return Choice([Finding(survey.name, "cards", "fail", shortage, _ASK_LESS)], ranks, kind)
     pool = [present[index] for index in named] or list(present.values())
-    obstacles = {card.index: found for card in pool if (found := _obstacle(survey, card, step, run))}
-    claimed = _claimed(survey, kind, present, run)
+    obstacles = {card.index: found for card in pool if (found := obstacle_to(survey, card, step, run))}
+    claimed = held_by_runs(survey, kind, present, run)
     pool.sort(key=lambda card: (card.index in claimed, card.index in obstacles, card.index in shared))
     taken = pool[: len(named) or ranks]
     # Ascend's list of visible devices must ascend; elsewhere the user's order is the order of ranks.
     chosen = named if named and kind != "ascend" else tuple(sorted(card.index for card in taken))
     in_the_way = {index: found for index, found in obstacles.items() if judge or index in claimed}
     if in_the_way.keys() & chosen:
-        return Choice(_too_few(survey.name, in_the_way, len(taken), len(pool), "card"), ranks, kind, chosen)
+        return Choice(too_few(survey.name, in_the_way, len(taken), len(pool), "card"), ranks, kind, chosen)
     problems = [*health.warnings(survey, taken), *_unmeasured(survey, taken, step)]
     for index, found in obstacles.items():
         if not found.busy and found.cause == "hardware_fault":
@@ -85,7 +66,7 @@ def choose(survey: Survey, step: Step, run: str, judge: bool = True, shared: Col
 
 def overview(survey: Survey) -> list[Finding]:
     """With no job: faults fail, strangers on a card are worth a warning, and our own runs are neither."""
-    cards, kind = survey.reading.cards, kind_of(survey)
+    cards, kind = survey.reading.cards, survey.kind
     if kind is None or survey.reading.stale or survey.reading.error:
         return [_unread(survey)]
     if kind == "cpu":
@@ -93,9 +74,9 @@ def overview(survey: Survey) -> list[Finding]:
     problems = health.warnings(survey, cards)
     if shortage := _shortage({card.index: card for card in cards}, (), survey.node.slots or 0):
         problems.append(Finding(survey.name, "cards", "fail", shortage, _ASK_LESS))
-    obstacles = {card.index: found for card in cards if (found := _obstacle(survey, card, Step("", "shell"), ""))}
-    strange = {i: found for i, found in obstacles.items() if not (found.busy and _rival(survey, kind, i, ""))}
-    for found, indexes in _grouped(strange).items():
+    obstacles = {card.index: found for card in cards if (found := obstacle_to(survey, card, Step("", "shell"), ""))}
+    strange = {i: found for i, found in obstacles.items() if not (found.busy and rival_for(survey, kind, i, ""))}
+    for found, indexes in grouped(strange).items():
         message = f"{numbered('card', indexes)}: {found.text}"
         problems.append(
             Finding(survey.name, "cards", "warn" if found.busy else "fail", message, found.fix, found.cause)
@@ -108,7 +89,7 @@ def compare(surveys: Iterable[Survey], step: Step | None) -> list[Finding]:
     """The ranks of one process group need one kind of card, and a card that has dropped out is easily missed."""
     if step is None or step.cards == "none" or step.launcher not in ("deepspeed", "torchrun"):
         return []
-    kinds = {survey.name: kind_of(survey) for survey in surveys}
+    kinds = {survey.name: survey.kind for survey in surveys}
     if odd := odd_ones(kinds):
         if len(odd) == len(kinds):  # with no majority, suspect a missing driver
             odd = [each for each in odd if each.value == "cpu"] or odd
@@ -133,8 +114,8 @@ def judge_visible(seat: Seat, env: Mapping[str, str]) -> list[Finding]:
 def _choose_blind(survey: Survey, run: str, ranks: int, indexes: tuple[int, ...]) -> Choice:
     """With --no-check, the job's word is taken for cards that cannot be read."""
     kind = survey.reading.kind
-    held = _claimed(survey, kind or "", indexes, run)
-    findings = _too_few(survey.name, held, len(indexes), len(indexes), "card") if held else []
+    held = held_by_runs(survey, kind or "", indexes, run)
+    findings = too_few(survey.name, held, len(indexes), len(indexes), "card") if held else []
     return Choice(findings, ranks, kind, indexes if kind else ())
 
 
@@ -144,10 +125,10 @@ def _choose_slots(survey: Survey, step: Step, run: str, ranks: int, judge: bool)
     named = step.cards if isinstance(step.cards, tuple) and len(step.cards) >= ranks else ()
     pool = named or (range(room) if room else count())
     wanted = len(named) or ranks
-    chosen = tuple(islice((index for index in pool if not _rival(survey, "slot", index, run)), wanted))
+    chosen = tuple(islice((index for index in pool if not rival_for(survey, "slot", index, run)), wanted))
     if len(chosen) < wanted:
-        held = _claimed(survey, "slot", pool, run)
-        return Choice(_too_few(survey.name, held, wanted, len(held) + len(chosen), "CPU slot"), ranks, "cpu")
+        held = held_by_runs(survey, "slot", pool, run)
+        return Choice(too_few(survey.name, held, wanted, len(held) + len(chosen), "CPU slot"), ranks, "cpu")
     problems = []
     needed, available = (step.needs.card_memory_mib or 0) << 20, survey.machine.ram_available
     if judge and available is not None and needed > available:
@@ -173,65 +154,9 @@ def _shortage(present: Mapping[int, Card], named: tuple[int, ...], ranks: int) -
     return None
 
 
-def _rival(survey: Survey, kind: str, index: int, run: str) -> str | None:
-    holder = survey.machine.claims.get(f"{kind}-{index}")
-    return None if holder == run else holder
-
-
-def _claimed(survey: Survey, kind: str, indexes: Iterable[int], run: str) -> dict[int, _Obstacle]:
-    rivals = {index: _rival(survey, kind, index, run) for index in indexes}
-    return {index: _Obstacle(f"held by run {rival}", cause=None) for index, rival in rivals.items() if rival}
-
-
-def _obstacle(survey: Survey, card: Card, step: Step, run: str) -> _Obstacle | None:
-    if fault := health.fault(card):
-        return _Obstacle(fault, health.FIX, "hardware_fault", busy=False)
-    needed, total = step.needs.card_memory_mib, card.memory_total_mib
-    if needed and total and needed > total:
-        text = f"only {_mib(total)} in all, and `card_memory` is {_mib(needed)}"
-        return _Obstacle(text, "Lower `needs.card_memory`, or use larger cards.", busy=False)
-    if claimed := _claimed(survey, card.kind, [card.index], run):
-        return claimed[card.index]
-    known = {process.pid: process for process in survey.leftovers}
-    suspects = survey.reading.unplaced if (card.memory_used_mib or 0) > resting_memory_mib(card) else ()
-    users = [(known.get(u.pid, Leftover(u.pid, "foreign")), u.memory_mib) for u in card.processes or suspects]
-    # A run has ended what was stale before it checks, so whatever it still finds is staying.
-    leaving = [mib for process, mib in users if process.kind == "stale" and not run]
-    staying = [process for process, _ in users if process.kind != "stale" or run]
-    used = card.memory_used_mib or 0
-    freed = used if leaving and not staying else sum(filter(None, leaving))
-    holders = f"held by {describe_all(staying)}" if staying else "held by no process that this user can see"
-    if needed and (free := free_memory_mib(card)) is not None:
-        is_short = free + freed < needed
-        return _Obstacle(f"{_mib(free)} free of the {_mib(needed)} needed, {holders}") if is_short else None
-    if staying or used - freed > resting_memory_mib(card):
-        return _Obstacle(f"{_mib(used)} {holders}" if used else holders)
-    return None
-
-
 def _unmeasured(survey: Survey, cards: list[Card], step: Step) -> list[Finding]:
     blind = [card for card in cards if card.memory_used_mib is None]
     if unseen := [card.index for card in blind if step.needs.card_memory_mib or card.processes is None]:
         message = f"{numbered('card', unseen)}: the driver does not say how much memory is free"
         return [Finding(survey.name, "cards", "warn", message, "Make sure yourself that nothing else is using it.")]
     return []
-
-
-def _too_few(node: str, obstacles: Mapping[int, _Obstacle], wanted: int, total: int, noun: str) -> list[Finding]:
-    curable = total - sum(not found.busy for found in obstacles.values()) >= wanted
-    groups = _grouped(obstacles)
-    worst = next(found for found in groups if found.busy == curable)
-    reasons = "; ".join(f"{numbered(noun, indexes)}: {found.text}" for found, indexes in groups.items())
-    message = f"{plural(wanted, noun)} needed, {total - len(obstacles)} free. {reasons[0].upper()}{reasons[1:]}"
-    return [Finding(node, "cards", "fail", message, worst.fix, worst.cause, busy=curable)]
-
-
-def _grouped(obstacles: Mapping[int, _Obstacle]) -> dict[_Obstacle, list[int]]:
-    groups = defaultdict(list)
-    for index, found in obstacles.items():
-        groups[found].append(index)
-    return groups
-
-
-def _mib(amount: int) -> str:
-    return size(amount << 20)

@@ -1,10 +1,11 @@
 """What the agent's probes report, and what they are asked."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
 
-from clusterconsole.cards.card import Reading
+from clusterconsole.cards.card import Card, Kind, Reading
 from clusterconsole.remote.leftover import Leftover
 from clusterconsole.spec.node import Node
 
@@ -74,6 +75,14 @@ class Survey(Struct, frozen=True):
     @property
     def name(self) -> str:
         return self.node.name
+
+    @property
+    def kind(self) -> Kind | None:
+        """Of its cards; None when none could be read."""
+        return self.reading.cards[0].kind if self.reading.cards else None
+
+    def cards_at(self, indexes: Collection[int]) -> list[Card]:
+        return [card for card in self.reading.cards if card.index in indexes]
 
 
 class Dialled(Struct, frozen=True):

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator
 
 from clusterconsole.checks import deepspeed_config
-from clusterconsole.checks.cards import among
 from clusterconsole.checks.facts import Builders, BuildLock, JobFacts, Python, Survey
 from clusterconsole.checks.finding import Finding, Status, or_pass
 from clusterconsole.spec.job import Step
@@ -27,7 +26,7 @@ def judge(survey: Survey, step: Step, seat: Seat, job: JobFacts) -> list[Finding
     if job.python is None or "torch" not in job.python.modules:
         return []
     cuda = _version(job.python.torch_cuda) if seat.kind == "nvidia" else None
-    capabilities = sorted({card.compute_capability for card in among(survey, seat.cards) if card.compute_capability})
+    capabilities = sorted({card.compute_capability for card in survey.cards_at(seat.cards) if card.compute_capability})
     problems = list(_torch(survey, job, cuda, capabilities)) if cuda else []
     config = deepspeed_config.find(step, job)
     ops = deepspeed_config.ops(config[1]) if config and isinstance(config[1], dict) else []

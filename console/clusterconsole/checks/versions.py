@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from clusterconsole.checks import wanted
-from clusterconsole.checks.cards import kind_of
 from clusterconsole.checks.facts import JobFacts, Survey
 from clusterconsole.checks.finding import Finding, Status, or_pass
 from clusterconsole.checks.majority import odd_ones
@@ -53,8 +52,8 @@ def _installed(survey: Survey, step: Step | None, job: JobFacts | None, used: li
             exact = step.launcher == "ray"
             found["Python"] = job.python.version if exact else _release(job.python.version or "")
         found |= {name: module.version for name in used if (module := job.python.modules.get(name))}
-        found["CANN"] = job.cann if kind_of(survey) == "ascend" else None
-    found[f"{kind_of(survey)} driver"] = survey.reading.driver_version
+        found["CANN"] = job.cann if survey.kind == "ascend" else None
+    found[f"{survey.kind} driver"] = survey.reading.driver_version
     return found
 
 

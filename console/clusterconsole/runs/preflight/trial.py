@@ -175,7 +175,7 @@ class Trial:
             findings = [each for each in findings if (each.check, each.status) != ("config", "pass")] + undoing
         if wanted.is_distributed(step) and not self._network.one_machine:
             findings += infiniband.judge(entered, {name: job.env for name, job in jobs.items()})
-            findings += health.links({s.name: cards.among(s, self._seats[s.name].cards) for s in self._surveys})
+            findings += health.links({s.name: s.cards_at(self._seats[s.name].cards) for s in self._surveys})
         world = sum(counts)
         for survey in entered:
             findings += self._judge_node(survey, self._seats[survey.name], jobs[survey.name], world)
