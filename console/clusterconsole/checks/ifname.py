@@ -1,11 +1,11 @@
 """The variables that name interfaces and InfiniBand adapters, read as their libraries read them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from clusterconsole.checks.facts import Interface
 
-GLOO = "GLOO_SOCKET_IFNAME"
-VARIABLES = (GLOO, "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME")
+GLOO, NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
+VARIABLES = (GLOO, NCCL, "HCCL_SOCKET_IFNAME")
 
 
 def selects(pattern: str, name: str, port: str | None = None) -> bool:
@@ -25,8 +25,13 @@ def selected(variable: str, value: str, interfaces: Iterable[Interface]) -> list
     return [interface for interface in interfaces if selects(value, interface.name)]
 
 
+def named(nic: str, interfaces: Sequence[Interface]) -> list[Interface]:
+    """What the inventory's `nic` means: whole names where there are such, else NCCL's syntax."""
+    return selected(GLOO, nic, interfaces) or selected(NCCL, nic, interfaces)
+
+
 def preferred(values: Mapping[str, str | None], interfaces: Iterable[Interface]) -> list[Interface]:
     """The working interfaces that the user's own variables point at, if any."""
     usable = [interface for interface in interfaces if interface.usable]
-    named = (selected(variable, value, usable) for variable in VARIABLES if (value := values.get(variable)))
-    return next(filter(None, named), [])
+    chosen = (selected(variable, value, usable) for variable in VARIABLES if (value := values.get(variable)))
+    return next(filter(None, chosen), [])

@@ -1,6 +1,5 @@
 """nic: each node has a working interface, and really reaches the master over it."""
 
-import ipaddress
 from collections.abc import Mapping, Sequence
 
 from clusterconsole.checks import ifname, routes
@@ -8,6 +7,7 @@ from clusterconsole.checks.facts import Dialled, Interface, Survey
 from clusterconsole.checks.finding import Finding, Status
 from clusterconsole.checks.majority import odd_ones
 from clusterconsole.checks.routes import Link, Options
+from clusterconsole.spec.hosts import ip_address
 from clusterconsole.text import one_line
 
 _REACH_FIX = (
@@ -19,13 +19,11 @@ _REACH_FIX = (
 def judge_inventory(survey: Survey, trust_address: bool = False) -> list[Finding]:
     """What the inventory names is there. Behind NAT a `train_address` is on no interface, and must be trusted."""
     node, interfaces = survey.node, survey.machine.interfaces
-    if node.nic:
-        named = ifname.selected(ifname.GLOO, node.nic, interfaces) or ifname.selected("", node.nic, interfaces)
-        if problem := _unusable(named):
-            fix = "Correct this node's `nic` in the inventory, or remove it to have the interface found by route."
-            return [_wrong(survey, f"nic {node.nic} {problem}", fix)]
+    if node.nic and (problem := _unusable(ifname.named(node.nic, interfaces))):
+        fix = "Correct this node's `nic` in the inventory, or remove it to have the interface found by route."
+        return [_wrong(survey, f"nic {node.nic} {problem}", fix)]
     address = node.train_address
-    if address and not trust_address and _is_literal(address) and not routes.owner_of(survey, address):
+    if address and not trust_address and ip_address(address) and not routes.owner_of(survey, address):
         fix = "Correct or remove this node's `train_address` in the inventory."
         return [_wrong(survey, f"train_address {address} is on none of its interfaces", fix)]
     if not any(interface.usable for interface in interfaces):
@@ -112,10 +110,3 @@ def _wrong(survey: Survey, problem: str, fix: str) -> Finding:
 
 def _show(link: Link) -> str:
     return f"{link.interface.name} ({link.address})"
-
-
-def _is_literal(address: str) -> bool:
-    try:
-        return bool(ipaddress.ip_address(address))
-    except ValueError:
-        return False

@@ -1,7 +1,7 @@
 """ports: the master's port, Ray's block and HCCL's range."""
 
 import random
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from clusterconsole.checks.facts import Survey
@@ -95,7 +95,7 @@ def _verify(survey: Survey, first: int, width: int, run: str, judge: bool, what:
             which = f"{port} is " if width > 1 else ""
             message = f"{subject}: {which}in use by {describe(holder) if holder else 'another process'}"
             return [Finding(survey.name, "ports", "fail", message, fix, "port_in_use", busy=True)]
-    if stale := _first(holders.values()):
+    if stale := next(iter(holders.values()), None):
         message = f"{subject}: in use by stale {describe(stale)}"
         return [Finding(survey.name, "ports", "warn", message, "`clusterconsole run` ends it by itself.")]
     return [Finding(survey.name, "ports", "pass", f"{subject}: free")]
@@ -103,9 +103,5 @@ def _verify(survey: Survey, first: int, width: int, run: str, judge: bool, what:
 
 def _holder(survey: Survey, port: int, width: int) -> Leftover | None:
     other = survey.machine.port_holder if width == 1 else None
-    known = _first(process for process in survey.leftovers if port in process.ports)
+    known = next((process for process in survey.leftovers if port in process.ports), None)
     return known or (Leftover(other.pid, "untagged", command=other.command) if other else None)
-
-
-def _first(processes: Iterable[Leftover | None]) -> Leftover | None:
-    return next(iter(processes), None)

@@ -35,7 +35,7 @@ def options(survey: Survey, env: Mapping[str, Word], one_machine: bool) -> Optio
     node, interfaces = survey.node, survey.machine.interfaces
     usable = [interface for interface in interfaces if interface.usable]
     if node.nic:
-        named = ifname.selected(ifname.GLOO, node.nic, usable) or ifname.selected("", node.nic, usable)
+        named = ifname.named(node.nic, usable)
     elif node.train_address and (owner := owner_of(survey, node.train_address)):
         named = [owner]
     else:

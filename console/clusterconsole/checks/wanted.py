@@ -3,6 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
+from clusterconsole.spec.command import AS_MODULE, NO_PYTHON
 from clusterconsole.spec.job import PathNeed, Step
 from clusterconsole.spec.words import Variable, Word, from_value, parts
 
@@ -63,5 +64,5 @@ def _script(step: Step) -> Word | None:
         first = _SHELL_SCRIPT.match(step.script)
         return from_value(first[1]) if first else None
     flags, program = set(step.launcher_args), step.words[0]
-    is_on_path = flags & {"--no_python", "--no-python"} and "/" not in program
-    return None if program.startswith("-") or flags & {"-m", "--module"} or is_on_path else program
+    is_on_path = flags & NO_PYTHON and "/" not in program
+    return None if program.startswith("-") or flags & AS_MODULE or is_on_path else program

@@ -8,7 +8,7 @@ from clusterconsole.launchers.launch import Command, Setting, known, ranks_of
 from clusterconsole.spec.job import Launcher
 from clusterconsole.spec.node import Node
 from clusterconsole.spec.placement import VISIBLE_DEVICES, Seat
-from clusterconsole.spec.words import Word
+from clusterconsole.spec.words import Word, literal
 
 _COMMANDS: dict[Launcher, Callable[[Setting, int], Command]] = {
     "deepspeed": deepspeed.command,
@@ -53,7 +53,7 @@ def _our_variables(setting: Setting, node_rank: int) -> dict[str, Word]:
         "GLOO_SOCKET_IFNAME": nic,
         "HCCL_SOCKET_IFNAME": "=" + nic if seat.nic_is_prefix else nic,
         "CLUSTERCONSOLE_RUN": known(setting.run or None, "CLUSTERCONSOLE_RUN"),
-        "CLUSTERCONSOLE_NODE": known(seat.node, ""),
+        "CLUSTERCONSOLE_NODE": literal(seat.node),
         "CLUSTERCONSOLE_ATTEMPT": str(setting.attempt),
         "PYTHONUNBUFFERED": "1",
         **_card_variables(seat),

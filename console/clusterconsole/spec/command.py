@@ -8,6 +8,10 @@ from clusterconsole.errors import UsageError
 from clusterconsole.spec.wording import quoted
 from clusterconsole.spec.words import NAME, Word
 
+# Options of DeepSpeed's launcher and of torchrun that say how to start the command.
+NO_PYTHON = frozenset({"--no_python", "--no-python"})
+AS_MODULE = frozenset({"-m", "--module"})
+
 _PYTHON = re.compile(r"python[0-9.]*")
 _LAUNCHERS = {"torchrun", "deepspeed", "ds", "ray", "accelerate", "mpirun", "mpiexec", "srun"}
 _LAUNCHER_MODULES = re.compile(r"torch\.distributed\.(run|launch)|deepspeed\.launcher\..*|accelerate\.commands\..*")
@@ -18,7 +22,7 @@ def program_words(command: tuple[Word, ...], launcher_args: Sequence[Word]) -> t
     if "2>&1" in command or ("|", "tee") in pairwise(command) or command[-1:] == ("&",):
         fix = "Leave that out: every run is detached, and its output is kept for `clusterconsole logs`."
         raise UsageError("has a shell's redirection, which the script would get as arguments", fix)
-    if {"--no_python", "--no-python"} & set(launcher_args):
+    if NO_PYTHON & set(launcher_args):
         return command
     rest = _without_interpreter(list(command))
     if not rest or rest == ["-m"]:

@@ -22,7 +22,7 @@ def host(text: str) -> str:
     if re.fullmatch(r"[^:]+:[0-9]+", text):
         raise UsageError(f"{quoted(text)} cannot be a host name", "Give the number as `port` or `slots`.")
     if text.count(":") > 1 or _NUMERIC.fullmatch(text):
-        if not _ip_address(text):
+        if not ip_address(text):
             raise UsageError(f"{quoted(text)} is a malformed IP address", "Check its numbers and separators.")
     elif len(text) > MAX_NAME_LENGTH or not _NAME.fullmatch(text):
         fix = "A host name has letters, digits, '.', '_' and '-', and starts with a letter or a digit."
@@ -59,10 +59,11 @@ def jump(text: str) -> str:
 
 def identity(name: str) -> str:
     """Equal for two spellings of one host."""
-    return (":" in name and _ip_address(name)) or name.lower().removesuffix(".")
+    return (":" in name and ip_address(name)) or name.lower().removesuffix(".")
 
 
-def _ip_address(text: str) -> str | None:
+def ip_address(text: str) -> str | None:
+    """In its normal spelling; None for anything else, such as a name."""
     try:
         return str(ipaddress.ip_address(text)) if _ADDRESS.fullmatch(text) else None
     except ValueError:

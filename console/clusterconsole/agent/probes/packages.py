@@ -5,13 +5,14 @@ usage: python3 -c SOURCE SCRIPT_FOLDER MODULE...
 
 import sys
 
-_WORKDIR = sys.path.pop(0) if sys.path[:1] == [""] else None  # its files must not shadow what we import
+if sys.path[:1] == [""]:
+    del sys.path[0]  # the working folder's files must not shadow what we import
 
-import importlib.machinery  # noqa: E402
-import importlib.util  # noqa: E402
-import json  # noqa: E402
-import os  # noqa: E402
-import re  # noqa: E402
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
 
 
 def locate(name: str) -> "str | None":

@@ -86,8 +86,6 @@ class _Attempt:
             self._is_over |= self._setting.step.launcher == "ray"  # its workers serve until they are told to end
         elif not self._is_over:
             self._is_over = True
-            for secret in filter(None, self._order.secrets.values()):
-                log = log.replace(secret.encode(), b"***")
             self.failures.append(_failure(node, report, log))
 
 
