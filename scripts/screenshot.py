@@ -15,7 +15,7 @@ from clusterconsole.tui.app import ConsoleApp
 
 _TARGET = Path(__file__).resolve().parents[1] / "docs" / "screenshot.svg"
 _SIZE = 120, 32
-_AT_STEP = 900
+_AT_STEP = 450
 _CELL_WIDTH = 12.2  # in Rich's SVG
 _TEXT = re.compile(r'<text (class="\S+") x="([\d.]+)" (y="[\d.]+") textLength[^>]*>([^<]*)</text>')
 

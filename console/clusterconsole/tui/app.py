@@ -91,7 +91,8 @@ class ConsoleApp(App[None], inherit_bindings=False):
     def _announce(self, run: Run) -> None:
         """Unless the screen shows it anyway."""
         workspace, screen = self.workspace, self.screen
-        is_in_view = isinstance(screen, Managing) and screen.run_at_hand() is run
+        at_hand = screen.run_at_hand() if isinstance(screen, Managing) else None
+        is_in_view = at_hand is not None and at_hand.id == run.id
         if isinstance(screen, Cluster) and workspace.runs.under_way:  # it is about to show another
             is_in_view &= run in workspace.runs.under_way
         if not is_in_view and run.id not in workspace.stopping:

@@ -157,7 +157,7 @@ def beside(blocks: Iterable[Sequence[Line]]) -> list[Line]:
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[Line]:
     cells = [[(heading, "muted bold") for heading in headings], *([*map(tinted, map(harmless, row))] for row in rows)]
     widths = [max(text_width(row[column][0]) for row in cells) for column in range(len(headings))]
-    return [in_columns(row, widths) for row in cells]
+    return [in_columns(row, [*widths[:-1], text_width(row[-1][0])]) for row in cells]
 
 
 def in_columns(row: Sequence[Span], widths: Sequence[int]) -> Line:

@@ -1,12 +1,17 @@
 """A run's state and progress."""
 
+import functools
+
 from clusterconsole.runs.store.figures import to_point
 from clusterconsole.runs.store.plan import Plan
 from clusterconsole.runs.store.state import RunState
 from clusterconsole.runs.wording import figures_line, time_taken
+from clusterconsole.spec.ranges import fold
 from clusterconsole.text import duration
-from clusterconsole.tui.draw.lines import Line, joined, tinted, width_of
+from clusterconsole.tui.draw.lines import Line, joined, tinted
 from clusterconsole.tui.draw.meters import bar, share
+
+_folded = functools.lru_cache(maxsize=8)(fold)  # a millisecond for 256 names, at every frame
 
 
 def title(plan: Plan, state: RunState, *, is_stopping: bool = False) -> Line:
@@ -20,17 +25,21 @@ def title(plan: Plan, state: RunState, *, is_stopping: bool = False) -> Line:
     return joined([*parts, [(time_taken(plan, state), "")]])
 
 
+def place(state: RunState) -> Line:
+    return [(f"on {_folded(tuple(state.latest.nodes))}", "muted")] if state.latest else []
+
+
 def progress(state: RunState, width: int) -> Line:
     latest = state.latest
     if state.activity or not (latest and latest.last):
         return [(state.activity or ("" if state.is_over else "no training figures in the log yet"), "muted")]
     point = to_point(latest.last)
     done = share(point.get("step"), point.get("total_steps"))
-    figures = [(figures_line(latest.last), "")]
+    figures = [(figures_line(latest.last).replace("_per_s", "/s"), "")]
     if done is None:
         return figures
     left = f"{duration(latest.seconds_left)} left, " if latest.seconds_left and not latest.is_over else ""
-    meter = bar(done, max(12, min(60, width - width_of(figures) - len(left) - 8)), "accent")
+    meter = bar(done, width // 7 if width < 100 else width // 4, "accent")
     return [*meter, (f" {int(done * 100)}% ", "bold"), (f" {left}", ""), *figures]
 
 

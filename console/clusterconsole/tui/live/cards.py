@@ -29,7 +29,6 @@ class NodeView:
         self.error: NodeError | None = None
         self.history: dict[int, deque[float | None]] = defaultdict(lambda: deque(maxlen=_HISTORY))
         self.holders: dict[int, Leftover] = {}  # by pid, on the cards that no run has claimed
-        self.readings = 0
         self._read_at = 0.0
         self._asked_about: set[int] = set()
 
@@ -60,7 +59,6 @@ class NodeView:
 
     def note(self, reading: Reading) -> None:
         self.reading, self.error, self._read_at = reading, None, clock() - reading.age_s
-        self.readings += 1
         for card in reading.cards:
             self.history[card.index].append(None if reading.stale or card.error else share(card.util_percent, 100))
 

@@ -7,6 +7,7 @@ from textual.widget import Widget
 
 from clusterconsole.errors import UsageError
 from clusterconsole.runs.store.run import Run
+from clusterconsole.runs.wording import run_warnings
 from clusterconsole.spec.selection import select
 from clusterconsole.tui.draw import nodes, runs
 from clusterconsole.tui.draw.gauges import load_of
@@ -53,7 +54,7 @@ class Cluster(Managing, kind="cluster"):
             shown = sorted(shown, key=lambda node: -(_ORDERS[self._order](node) or 0))
         self._board.show(shown)
         run = self.run_at_hand()
-        if self._tail and self._tail.run is not run:
+        if self._tail and not (run and self._tail.run.id == run.id):
             self._tail.remove()
             self._tail = None
         if run and not self._tail:
@@ -132,12 +133,15 @@ class Cluster(Managing, kind="cluster"):
     def _advice(self, width: int) -> list[Line]:
         workspace = self.workspace
         if run := self.run_at_hand():
-            verdict = workspace.runs.state(run).verdict
-            return (
-                [spread([(f"✗ {verdict.headline}", "bad bold")], [("5 says more", "muted")], width)] if verdict else []
-            )
+            state = workspace.runs.state(run)
+            alerts = [(f"✗ {state.verdict.headline}", "bad bold")] if state.verdict else []
+            alerts += [(f"! {warning}", "warn") for warning in run_warnings(state)[-1:]]
+            return [spread([alert], [("5 says more", "muted")], width) for alert in alerts]
         if not workspace.runs.is_listed or workspace.guide is not None:
             return []
+        if last := next(iter(workspace.runs.runs), None):
+            title = runs.title(last.plan, workspace.runs.state(last))
+            return [fit([("No run is in progress. 5 shows the last: ", "muted"), *title], width)]
         if workspace.console.inventory.path is None:
             text = "No inventory was found, so this is the only node. Write one with: clusterconsole init"
         else:
@@ -147,4 +151,5 @@ class Cluster(Managing, kind="cluster"):
     def _run_title(self, run: Run) -> Line:
         state, others = self.workspace.runs.state(run), len(self.workspace.runs.under_way) - 1
         title = runs.title(run.plan, state, is_stopping=run.id in self.workspace.stopping)
-        return joined([title, runs.brief_progress(state), [(f"{others} more in History", "muted")] * (others > 0)])
+        more = [(f"{others} more in History", "muted")] * (others > 0)
+        return joined([title, runs.brief_progress(state), runs.place(state), more])

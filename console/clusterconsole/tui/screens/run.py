@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from textual.widget import Widget
 
 from clusterconsole.runs.store.run import Run
-from clusterconsole.spec.ranges import fold
 from clusterconsole.tui.draw import runs, verdicts
 from clusterconsole.tui.draw.lines import Line, fit, joined
 from clusterconsole.tui.live.workspace import Workspace
@@ -58,10 +57,9 @@ class RunView(Reading, kind="run"):
 
     def _heading(self, width: int) -> list[Line]:
         state = self.state
-        where = [(f"on {fold(state.latest.nodes)}", "muted")] if state.latest else []
         progress = runs.progress(state, width)
         return [
             *verdicts.alerts(state, width, 2 if self.app.size.height < 40 else 4),
-            fit(joined([self.run_title(), where]), width),
+            fit(joined([self.run_title(), runs.place(state)]), width),
             *([fit(progress, width)] if progress[0][0] else []),
         ]
