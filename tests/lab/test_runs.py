@@ -112,6 +112,8 @@ def test_a_count_picks_free_nodes_and_a_queue_waits_for_them(lab3):
     assert queued.status()["state"] == "waiting"
     assert dropped.console("stop", "--json", machine="b").check().json["state"] == "stopped"
     dropped.wait_for_state("stopped")
+    with lab3.n2.cut():
+        queued.wait_for(lambda status: "n2" in (status["activity"] or "") or status["state"] != "waiting")
     lab3.n1.write("~/done", "")
     holder.wait_for_state("succeeded")
     assert queued.wait_for_state("succeeded")["nodes"] == ["n1", "n2", "n3"]

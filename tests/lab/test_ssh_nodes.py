@@ -16,12 +16,13 @@ from tests.lab.support.waiting import wait_until
 CONNECT_ALL = """
 import asyncio, json, pathlib, sys
 from clusterconsole.remote.cluster import Cluster
+from clusterconsole.runs.execution import evaluate
 from clusterconsole.spec.inventory import load_inventory
 
 async def main(inventory, config):
     async with Cluster(load_inventory(inventory).nodes, config) as cluster:
-        answers = await cluster.each(lambda agent: agent.connect())
-    rows = {name: greeting.hostname for name, greeting in answers.values.items()}
+        answers = await cluster.each(lambda agent: evaluate(agent, "${HOSTNAME}", {}))
+    rows = answers.values
     print(json.dumps(rows | {name: error.message for name, error in answers.errors.items()}))
 
 asyncio.run(main(*map(pathlib.Path, sys.argv[1:])))

@@ -178,6 +178,16 @@ def test_a_second_machine_sees_the_end_without_the_keeper(lab):
     assert_whole(lab, started.log(machine="b"))
 
 
+def test_a_name_that_leads_to_another_machine_of_a_shared_home_is_no_reboot(make_lab):
+    lab = make_lab(2, shared_home=True)
+    started = Detached(lab, shell(until("~/done"), nodes="n1"))
+    mistaken = lab.write_job({"nodes": [{"host": "n1", "address": lab.n2.address}]}, "mistaken.yaml")
+    status = started.status(machine="b", env={"CLUSTERCONSOLE_INVENTORY": mistaken})
+    assert (status["state"], status["unreachable"]) == ("running", ["n1"])
+    lab.n1.write("~/done", "")
+    started.wait_for_state("succeeded")
+
+
 def test_a_full_local_disk_is_told_of_and_the_log_catches_up(lab):
     machine = lab.machine()
     store = machine.home / "small"

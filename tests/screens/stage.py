@@ -16,7 +16,8 @@ from clusterconsole.errors import UnreachableError
 from clusterconsole.remote.agent import Agent
 from clusterconsole.runs.console import Console
 from clusterconsole.runs.launching import RefusedLaunch
-from clusterconsole.runs.preflight.preflight import Report, candidates
+from clusterconsole.runs.preflight.dry import candidates
+from clusterconsole.runs.preflight.preflight import Report
 from clusterconsole.runs.stopping import Stopped
 from clusterconsole.runs.store.history import History
 from clusterconsole.runs.store.logbook import LogWriter, Source

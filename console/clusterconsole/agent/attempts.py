@@ -13,7 +13,7 @@ import time
 from typing import Any
 
 from . import claims, processes, records
-from .folders import FORMAT, NODE_STREAM, Attempt, has_ended, is_supervised, list_folder
+from .folders import FORMAT, NODE_STREAM, Attempt, has_ended, is_supervised, list_folder, refuse_if_elsewhere
 from .session import Json, RefusedError, Session, WithBlob, operation
 
 _ENTRY = f"""\
@@ -45,11 +45,11 @@ def start(
     if not attempt.status():
         os.makedirs(attempt.folder, mode=0o700, exist_ok=True)
         entry = _install_code(session, os.path.join(attempt.run_folder, "code"))
-        _write(attempt.path("wrapper.sh"), f'exec {" ".join(map(shlex.quote, entry))} "$@"\n')
+        records.write_text(attempt.path("wrapper.sh"), f'exec {" ".join(map(shlex.quote, entry))} "$@"\n')
         for name, text in files.items():
-            _write(attempt.path(name), text)
+            records.write_text(attempt.path(name), text)
         if token:
-            _write(attempt.path("token"), token)
+            records.write_text(attempt.path("token"), token)
         records.write(attempt.path("launch.json"), dict(launch, secrets=list(secrets), version=FORMAT))
         records.create(attempt.path("end.json"), {})
         _spawn_supervisor(attempt, entry, secrets)
@@ -63,15 +63,9 @@ def _install_code(session: Session, folder: str) -> list[str]:
         os.makedirs(package, exist_ok=True)
         for path, source in session.sources.items():
             if "/" not in path:
-                _write(os.path.join(package, path), source)
-        _write(entry, _ENTRY)
+                records.write_text(os.path.join(package, path), source)
+        records.write_text(entry, _ENTRY)
     return [sys.executable, "-I", "-S", entry]
-
-
-def _write(path: str, text: str) -> None:
-    with open(os.open(path + ".tmp", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(text.encode(errors="surrogateescape"))
-    os.replace(path + ".tmp", path)
 
 
 def _spawn_supervisor(attempt: Attempt, entry: list[str], secrets: dict[str, str]) -> None:
@@ -116,7 +110,9 @@ def describe(attempt: Attempt) -> dict[str, Any]:
     status = attempt.status()
     supervised = is_supervised(status)
     if not supervised:
-        status = attempt.status()  # it may have finished between the two looks
+        status = attempt.status()  # it may have started or finished between the two looks
+        supervised = is_supervised(status)
+    refuse_if_elsewhere(status)
     rebooted = bool(status) and status["life"] != processes.life()
     members = attempt.members()
     for member in members.values():
@@ -167,7 +163,8 @@ def secrets_of(session: Session, run: str, key: str, names: list[str]) -> Json:
 @operation
 def end(session: Session, run: str, key: str, reason: str, grace: float) -> Json:
     attempt = Attempt.of(session, run, key)
-    if attempt.status():
+    if os.path.isdir(attempt.run_folder):
+        os.makedirs(attempt.folder, mode=0o700, exist_ok=True)  # a start that is still on its way must see this
         records.write(attempt.path("end.json"), {"reason": reason, "grace": grace})
         wake_or_finish(attempt)
 

@@ -64,9 +64,10 @@ def holders() -> dict[str, str]:
         return _holders()
 
 
-def card_resource(session: Session, kind: str, index: int) -> str:
+def card_prefix(session: Session, kind: str) -> str:
+    """A card's resource is this and its index."""
     # A cpu card is a slot of one inventory entry, not a device that two entries could share.
-    return f"cpu-{file_name(session.node)}-{index}" if kind == "cpu" else f"{kind}-{index}"
+    return f"cpu-{file_name(session.node)}-" if kind == "cpu" else f"{kind}-"
 
 
 def port_resource(port: int) -> str:
@@ -80,7 +81,7 @@ def descriptors(run: str) -> list[int]:
 @operation
 def take(session: Session, run: str, kind: str, cards: list[int], ports: list[int]) -> Json:
     """Hold exactly these for the run, or change nothing and return the run that is in the way."""
-    wanted = [card_resource(session, kind, index) for index in cards] + [port_resource(port) for port in ports]
+    wanted = [card_prefix(session, kind) + str(index) for index in cards] + [port_resource(port) for port in ports]
     if not wanted:
         return release(session, run)
     try:

@@ -119,6 +119,14 @@ def is_supervised(status: dict[str, Any]) -> bool:
     return bool(processes.alive(status["supervisor"]) or processes.alive(status["guard"]))
 
 
+def refuse_if_elsewhere(status: dict[str, Any]) -> None:
+    """A shared home shows us other machines' attempts, and from here they would look rebooted."""
+    if "finished" not in status and status.get("life") != processes.life():
+        there, here = status.get("host"), os.uname().nodename
+        if there not in (None, here):
+            raise RefusedError(f"the run was started on the machine {there}, but this name now leads to {here}")
+
+
 def has_ended(status: dict[str, Any]) -> bool:
     """True only on evidence from this life of the node. In doubt, an attempt is live."""
     return status.get("life") == processes.life() and ("finished" in status or not is_supervised(status))

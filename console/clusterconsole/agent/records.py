@@ -31,6 +31,11 @@ def write(path: str, record: dict[str, Any]) -> None:
     write_padded(path, json.dumps(record).encode())
 
 
+def write_text(path: str, text: str) -> None:
+    _write(path + ".tmp", text.encode(errors="surrogateescape"), os.O_CREAT | os.O_TRUNC)
+    os.replace(path + ".tmp", path)
+
+
 def create(path: str, record: dict[str, Any]) -> bool:
     """Write the record unless it exists. Of several callers, exactly one gets True."""
     try:

@@ -7,7 +7,7 @@ import shutil
 import time
 
 from . import attempts, processes, records
-from .folders import attempts_of, is_supervised, list_folder, run_folder
+from .folders import attempts_of, is_supervised, list_folder, refuse_if_elsewhere, run_folder
 from .session import Json, RefusedError, Session, operation
 
 _LEAST_ROOM_BYTES = 1 << 20
@@ -58,6 +58,7 @@ def await_end(session: Session, run: str, seconds: float) -> Json:
     """Wait until nothing of the run is left here. Returns the pids that are."""
     started = attempts_of(run_folder(session, run))
     for attempt in started:
+        refuse_if_elsewhere(attempt.status())
         attempts.wake_or_finish(attempt)
     processes.wait_until(lambda: not any(is_supervised(attempt.status()) for attempt in started), seconds)
     table = processes.table()
@@ -69,6 +70,8 @@ def remove(session: Session, run: str) -> Json:
     """Delete the run's folder, unless it is the evidence about a process that still exists."""
     folder = run_folder(session, run)
     table = processes.table()
+    for attempt in attempts_of(folder):
+        refuse_if_elsewhere(attempt.status())
     if any(is_supervised(attempt.status()) or attempt.processes(table) for attempt in attempts_of(folder)):
         raise RefusedError("processes of the run still exist")
     if os.path.isdir(folder):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import socket
 import sys
 from typing import Any, Callable, NamedTuple, TypeVar
 
@@ -56,4 +55,4 @@ def hello(session: Session, node: str, state_dir: str | None) -> Json:
     session.node = node
     # Homes are often shared, so each node has its own folder.
     session.runs_folder = os.path.join(base, "nodes", file_name(node))
-    return {"hostname": socket.gethostname(), "home": os.path.expanduser("~")}
+    return {"home": os.path.expanduser("~")}

@@ -55,7 +55,8 @@ class Supervisor:
             self._save(launcher=processes.identify(launcher.pid))
         while not end:
             self._sleep(min(1.0, max(0.0, deadline - time.monotonic())))
-            end = self._requested_end() or self._own_end()
+            with contextlib.suppress(OSError):  # a network disk's bad moment must not end the training
+                end = self._requested_end() or self._own_end()
             if not end and time.monotonic() >= deadline:
                 end = {"reason": "timeout", "grace": self._launch["stop_grace_s"]}
         self._save(end=dict(end, at=time.time()), disk_full=self._attempt.is_disk_full())
@@ -210,6 +211,6 @@ def main(folder: str) -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     identity = processes.identify(os.getpid())
     status = {"version": FORMAT, "life": processes.life(), "guard": guard, "supervisor": identity}
-    status["started"] = time.time()
+    status.update(started=time.time(), host=os.uname().nodename)
     if records.create(attempt.path("status.json"), status):  # an attempt started twice starts once
         Supervisor(attempt, status, relay).run(secrets)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import click
-import msgspec
 
 from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, target_options
@@ -64,11 +63,7 @@ def clean(target: Target, yes: bool, untagged: bool, grace: float, as_json: bool
 
 
 def _summary(node: str, process: Leftover, found: Survey, clearance: Clearance | None) -> dict[str, Any]:
-    details = {
-        key: value
-        for key, value in msgspec.structs.asdict(process).items()
-        if key not in ("start", "life", "run_is_here")
-    }
+    details = {key: getattr(process, key) for key in ("pid", "kind", "owner", "age_s", "command", "ports", "run")}
     killed = clearance is not None and process.pid in clearance.killed
     return {"node": node, **details, "cards": found.cards_of(process.pid), "killed": killed}
 

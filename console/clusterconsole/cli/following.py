@@ -51,7 +51,7 @@ async def follow(
     with run.logbook() as log:
         while True:
             end = len(log)
-            state = run.state()
+            state = await console.wait(run, lambda _: True)
             end = len(log) if state.is_over else end
             for entry in log.entries(start, end) if printer else ():
                 news.tell_events(state, until=entry.time)
@@ -66,7 +66,6 @@ async def follow(
                 await console.catch_up(run)
                 is_last_round = True
             else:
-                await console.revive(run)
                 await asyncio.sleep(_LOOK_EVERY_S)
     if printer:
         printer.wipe()

@@ -6,8 +6,8 @@ from clusterconsole.cli.connection import with_console
 from clusterconsole.cli.options import Target, json_option, run_argument, target_options
 from clusterconsole.cli.output import say, show, show_json, warn
 from clusterconsole.errors import UsageError
+from clusterconsole.remote.ssh.config import local_user
 from clusterconsole.runs.console import Console
-from clusterconsole.runs.store.plan import this_user
 from clusterconsole.runs.summaries import run_summary
 from clusterconsole.runs.wording import stop_warnings
 
@@ -26,7 +26,7 @@ def stop(target: Target, reference: str | None, force: bool, as_json: bool) -> i
     async def work(console: Console) -> int:
         run = await console.find(reference)
         plan, was_over = run.plan, run.state().is_over
-        if reference != run.id and not was_over and plan.is_mirror and plan.user != this_user():
+        if reference != run.id and not was_over and plan.is_mirror and plan.user != local_user():
             message = f"run {run.id} ({plan.job.name}) was launched by {plan.launched_by}"
             raise UsageError(message, f"If you mean it, give its whole id: clusterconsole stop {run.id}")
         if not was_over:
@@ -36,7 +36,9 @@ def stop(target: Target, reference: str | None, force: bool, as_json: bool) -> i
             warn(warning)
         if as_json:
             show_json(run_summary(plan, stopped.state))
-        elif stopped.state.is_over:
+        elif not stopped.state.is_over:
+            show(f"run {run.id} is still {stopped.state.state}, as far as is known")
+        else:
             show(f"run {run.id} {'had already ended: ' if was_over else ''}{stopped.state.state}")
         return int(not stopped.is_complete)
 

@@ -20,7 +20,6 @@ _RETRY_LOGIN_AFTER_S = 120.0  # repeated failed logins get a machine banned
 
 
 class Greeting(msgspec.Struct, frozen=True):
-    hostname: str
     home: str
 
 
@@ -47,6 +46,10 @@ class Agent:
     async def ask(self, op: str, reply: type[Reply], /, **arguments: Any) -> Reply:
         """Call the agent's "module.function". Raises NodeError, and UnreachableError when the link fails."""
         return (await self.exchange(op, reply, arguments))[0]
+
+    async def ask_optional(self, op: str, reply: type[Reply], /, **arguments: Any) -> Reply | None:
+        value = await self.ask(op, object, **arguments)
+        return None if value is None else _typed(value, reply)
 
     async def tell(self, op: str, /, **arguments: Any) -> None:
         await self.exchange(op, object, arguments)

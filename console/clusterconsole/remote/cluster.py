@@ -33,6 +33,10 @@ class Cluster:
         self.agents = {node.name: Agent(node, self._dialer) for node in nodes}
 
     @property
+    def ssh_config_name(self) -> str | None:
+        return str(self.ssh_config) if self.ssh_config else None
+
+    @property
     def nodes(self) -> list[Node]:
         return [agent.node for agent in self.agents.values()]
 

@@ -12,7 +12,8 @@ from clusterconsole.remote.cluster import Cluster
 from clusterconsole.remote.credentials import Credentials
 from clusterconsole.runs import launching, stopping
 from clusterconsole.runs.discovery import discover
-from clusterconsole.runs.preflight.preflight import Report, candidates, preflight
+from clusterconsole.runs.preflight.dry import candidates
+from clusterconsole.runs.preflight.preflight import Report, preflight
 from clusterconsole.runs.preparing import Listener, prepare
 from clusterconsole.runs.revival import Reviver
 from clusterconsole.runs.store.history import History

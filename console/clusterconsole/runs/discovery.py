@@ -48,7 +48,7 @@ async def discover(cluster: Cluster, history: History, inventory: Sequence[Node]
         if record:
             # How to reach a node comes from our own inventory, never from what a node says.
             nodes = tuple(node for node in inventory if node.name in set(record.plan.names))
-            ssh_config = str(cluster.ssh_config) if cluster.ssh_config else None
+            ssh_config = cluster.ssh_config_name
             asks = bool(cluster.credentials.answers)
             plan = replace(record.plan, nodes=nodes, ssh_config=ssh_config, asks_to_log_in=asks, is_mirror=True)
             history.create(plan, _mirrored_state(record.state))

@@ -55,7 +55,7 @@ def metrics_of_attempt(run: Run, attempt: Attempt, custom: dict[str, str], limit
     reader, series = MetricReader(run.plan.job.steps[attempt.step].metrics | custom), Series(limit)
     with run.logbook() as log:
         for entry in log.entries(attempt.first_entry):
-            if entry.source[:2] == (attempt.step, attempt.number) and not entry.is_preview:
+            if attempt.owns(entry.source) and not entry.is_preview:
                 series.add({**point, "time": entry.time} for point in reader.feed(log.read(entry), entry.source))
                 on_bytes(entry.length)
     return Metrics(reader.last, series.points)

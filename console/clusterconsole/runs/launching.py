@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from clusterconsole.errors import ConsoleError, UsageError
 from clusterconsole.remote.cluster import Cluster
+from clusterconsole.remote.ssh.config import local_user
 from clusterconsole.runs.keeper.briefing import Briefing, Recruit
-from clusterconsole.runs.preflight.preflight import Report, candidates
+from clusterconsole.runs.preflight.dry import candidates
+from clusterconsole.runs.preflight.preflight import Report
 from clusterconsole.runs.preparing import Listener, prepare
 from clusterconsole.runs.store.history import History, new_run_id
-from clusterconsole.runs.store.plan import Plan, this_machine, this_user
+from clusterconsole.runs.store.plan import Plan, this_machine
 from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import RunState, StepState
 from clusterconsole.spec.job import Job
@@ -56,9 +58,9 @@ async def launch(
             raise RefusedLaunch(report)
         nodes = tuple(node for node in cluster.nodes if node.name in used)
         plan = Plan(
-            run_id, job, tuple(node.name for node in nodes), time.time(), this_user(), this_machine(), queue, check
+            run_id, job, tuple(node.name for node in nodes), time.time(), local_user(), this_machine(), queue, check
         )
-        ssh_config = str(cluster.ssh_config) if cluster.ssh_config else None
+        ssh_config = cluster.ssh_config_name
         plan = replace(plan, nodes=nodes, ssh_config=ssh_config, asks_to_log_in=bool(cluster.credentials.answers))
         run = history.create(plan, RunState([StepState(step.name) for step in job.steps]))
     except BaseException:

@@ -8,7 +8,8 @@ from clusterconsole.checks.finding import Finding
 from clusterconsole.errors import UnreachableError
 from clusterconsole.remote.cluster import Cluster
 from clusterconsole.runs.cleanup import clear_stale
-from clusterconsole.runs.preflight.preflight import Report, candidates, preflight
+from clusterconsole.runs.preflight.dry import candidates
+from clusterconsole.runs.preflight.preflight import Report, preflight
 from clusterconsole.spec.job import Step
 from clusterconsole.spec.ranges import fold
 from clusterconsole.text import plural

@@ -9,6 +9,7 @@ from clusterconsole.errors import ConsoleError
 from clusterconsole.remote.cluster import Cluster
 from clusterconsole.remote.credentials import Credentials
 from clusterconsole.runs.keeper.briefing import Briefing, Recruit
+from clusterconsole.runs.store.plan import this_machine
 from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import RunState
 from clusterconsole.text import one_line
@@ -50,11 +51,14 @@ class Reviver:
         return True
 
     async def _start(self, run: Run, state: RunState) -> None:
-        cluster = self._cluster_of(run)
+        plan, cluster = run.plan, self._cluster_of(run)
+        if not plan.is_mirror and plan.machine != this_machine() and any(node.is_local for node in plan.nodes):
+            raise ConsoleError(f"its localhost is {plan.machine}, so ask there")
         if run.plan.asks_to_log_in:  # here, where there is somebody to ask
             await cluster.each(lambda agent: agent.connect(), [node.name for node in run.plan.nodes])
-        ssh_config = str(cluster.ssh_config) if cluster.ssh_config else None
-        briefing = Briefing(str(run.folder), ssh_config, await self._secrets_of(run, state), self._credentials.answers)
+        briefing = Briefing(
+            str(run.folder), cluster.ssh_config_name, await self._secrets_of(run, state), self._credentials.answers
+        )
         await asyncio.to_thread(_recruit, run, briefing, state)
 
     def hurry(self, run: Run) -> None:

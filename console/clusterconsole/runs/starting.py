@@ -8,22 +8,26 @@ from clusterconsole.launchers.launch import Setting
 from clusterconsole.launchers.plan import launch
 from clusterconsole.remote.agent import Agent
 from clusterconsole.remote.cluster import Cluster
-from clusterconsole.spec.placement import Placement
+from clusterconsole.spec.placement import Placement, Seat
+
+
+async def take(agent: Agent, run: str, seat: Seat) -> None:
+    """Hold the seat's cards and ports, as the run may already. Raises NodeError."""
+    arguments = {"run": run, "kind": seat.kind or "cpu", "cards": seat.cards, "ports": seat.ports}
+    if rival := await agent.ask_optional("claims.take", str, **arguments):
+        raise NodeError(f"run {rival} has just taken its cards or ports")
 
 
 async def claim(cluster: Cluster, run: str, placement: Placement) -> str | None:
     """Take every seat's cards and ports, or none. Returns what is in the way."""
     seats = {seat.node: seat for seat in placement.seats}
 
-    async def take(agent: Agent) -> None:
-        seat = seats[agent.name]
-        arguments = {"run": run, "kind": seat.kind or "cpu", "cards": seat.cards, "ports": seat.ports}
-        if rival := await agent.ask("claims.take", str | None, **arguments):  # type: ignore[arg-type]
-            raise NodeError(f"run {rival} has just taken its cards or ports")
+    async def errors_of(names: list[str]) -> dict[str, NodeError]:
+        return (await cluster.each(lambda agent: take(agent, run, seats[agent.name]), names)).errors
 
     # Two launches meet at one node first, so that one of them wins.
     first, *others = sorted(seats)
-    errors = (await cluster.each(take, [first])).errors or (await cluster.each(take, others)).errors
+    errors = await errors_of([first]) or await errors_of(others)
     if errors:
         await release(cluster, run, list(seats))
     return next((f"{name}: {error.message}" for name, error in errors.items()), None)
@@ -50,9 +54,9 @@ async def start(
         "scratch": planned.command.scratch,
         "cards": setting.placement.seats[node_rank].cards,
     }
-    return await agent.ask(
+    return await agent.ask_optional(
         "attempts.start",
-        str | None,  # type: ignore[arg-type]
+        str,
         run=setting.run,
         key=key,
         launch=limits,

@@ -9,8 +9,9 @@ from msgspec import Struct
 from clusterconsole.errors import NodeError, UnreachableError
 from clusterconsole.remote.agent import Agent
 from clusterconsole.remote.cluster import Answers, Cluster
+from clusterconsole.remote.ssh.config import local_user
 from clusterconsole.runs.store.history import History
-from clusterconsole.runs.store.plan import this_machine, this_user
+from clusterconsole.runs.store.plan import this_machine
 from clusterconsole.runs.store.run import Run
 from clusterconsole.runs.store.state import RunState, StopRequest
 
@@ -29,7 +30,7 @@ class Stopped(Struct, frozen=True):
 
 def request_stop(run: Run, *, force: bool) -> StopRequest:
     """Tell this machine's keeper, which passes the request on even if we are interrupted."""
-    request = StopRequest(time.time(), f"{this_user()}@{this_machine()}", force)
+    request = StopRequest(time.time(), f"{local_user()}@{this_machine()}", force)
     with contextlib.suppress(OSError):  # the nodes will tell it
         run.write("stop.json", request)
     return request

@@ -3,7 +3,8 @@
 import time
 from typing import Any
 
-from clusterconsole.runs.store.plan import Plan, this_machine, this_user
+from clusterconsole.remote.ssh.config import local_user
+from clusterconsole.runs.store.plan import Plan, this_machine
 from clusterconsole.runs.store.state import Attempt, RunState, StepState
 from clusterconsole.runs.verdicts.verdict import Verdict
 from clusterconsole.spec.job import Job
@@ -64,5 +65,5 @@ def refusal_summary(job: Job, verdict: Verdict) -> Json:
     """For a launch that preflight refused, which is no run and has no id."""
     steps = [StepState(step.name, "skipped") for step in job.steps]
     steps[0].state, steps[0].verdict = "failed", verdict
-    plan = Plan("", job, (), time.time(), this_user(), this_machine())
+    plan = Plan("", job, (), time.time(), local_user(), this_machine())
     return run_summary(plan, RunState(steps, "failed", verdict, observed_at=plan.created_at)) | {"id": None}

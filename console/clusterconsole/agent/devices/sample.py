@@ -23,7 +23,7 @@ def _vendors() -> list[str]:
 
 
 def _claimed(session: Session, kind: str) -> dict[str, str]:
-    prefix = claims.card_resource(session, kind, 0)[:-1]
+    prefix = claims.card_prefix(session, kind)
     held = {name[len(prefix) :]: run for name, run in claims.holders().items() if name.startswith(prefix)}
     return {index: run for index, run in held.items() if index.isdigit()}
 

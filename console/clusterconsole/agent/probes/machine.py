@@ -29,7 +29,7 @@ def survey(session: Session, port: int | None) -> Json:
     holder = _holder(port, listening) if port in listening.values() else None
     if holder and "<clusterconsole" in holder["command"]:  # another console's check, over in a moment
         listening = {name: number for name, number in listening.items() if number != port}
-    slot = claims.card_resource(session, "cpu", 0)[:-1]
+    slot = claims.card_prefix(session, "cpu")
     claimed = {re.sub("^" + re.escape(slot), "slot-", name): run for name, run in claims.holders().items()}
     return {
         "now": now,

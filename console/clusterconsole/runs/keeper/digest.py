@@ -40,7 +40,7 @@ class Digest:
         while True:
             was_over = attempt.is_over
             for entry in self._keeping.log.entries(self._next_entry):
-                if entry.source[:2] == (attempt.step, attempt.number):
+                if attempt.owns(entry.source):
                     began = time.monotonic()
                     self._read(entry)
                     self._publish()

@@ -1,4 +1,4 @@
-"""The keeper's role on any other machine: it starts and ends nothing, and takes the leader's word where it has it."""
+"""The keeper's role on any other machine: it starts nothing, and takes the leader's word where it has it."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from clusterconsole.runs.keeper.keeping import Keeping
 from clusterconsole.runs.store.state import Attempt, Phase, RunState
 
 _REFRESH_S = 1.0
+_ANSWER_S = 3.0
 _LEADER_TO_CONCLUDE_S = 3.0
 
 
@@ -16,6 +17,7 @@ class Follower:
         self._keeping = keeping
         self._word: RunState | None = None
         self._heard_at = 0.0
+        self._nodes_hold_stop = False
         if not keeping.state.is_over:
             keeping.spawn(self._listen())
 
@@ -43,7 +45,7 @@ class Follower:
             if theirs and theirs.is_over:
                 record.state, record.verdict, state.activity = theirs.state, theirs.verdict, None
                 return None
-            if self._keeping.stop:
+            if self._nodes_hold_stop or (self._keeping.stop and self._keeping.stop.force):
                 record.state, state.activity = "stopped", None
                 return None
             record.state = "waiting"
@@ -52,10 +54,18 @@ class Follower:
             await asyncio.sleep(0.1)
 
     async def share(self) -> None:
-        """A follower writes nothing on the nodes."""
+        """A follower leaves no state on the nodes."""
 
     async def finish(self) -> None:
         """And it holds no claims."""
+
+    async def _pass_on_stop(self) -> None:
+        """`stop` may have missed nodes that were cut off, or that the run has moved to."""
+        keeping = self._keeping
+        if request := keeping.run.stop_request():
+            names = [name for name in keeping.state.hosts if name in keeping.cluster.agents]
+            arguments = {"run": keeping.plan.id, "by": request.by}
+            await keeping.cluster.each(lambda agent: agent.tell("runs.request_stop", **arguments), names, _ANSWER_S)
 
     async def _listen(self) -> None:
         keeping = self._keeping
@@ -64,7 +74,9 @@ class Follower:
             record = await fetch_record(keeping.cluster, keeping.plan.id, keeping.state.hosts)
             if record and record.plan.names == keeping.plan.names:
                 self._word, keeping.state.hosts = record.state, record.state.hosts
+                self._nodes_hold_stop = record.stop is not None
                 if record.state.latest is None or record.state.latest.is_over:
                     keeping.note_stop(record.stop)  # during an attempt its nodes' reports tell, on our clock
+            await self._pass_on_stop()
             self._heard_at = asked_at
             await asyncio.sleep(_REFRESH_S)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 
-from clusterconsole.logs.causes import CAUSES
 from clusterconsole.runs.keeper.card_watch import CardWatch
 from clusterconsole.runs.keeper.digest import Digest
 from clusterconsole.runs.keeper.follower import Follower
@@ -78,7 +77,7 @@ class Keeper:
             keeping.save()
         await self._see_through(attempt)
         verdict = attempt.verdict
-        retryable = attempt.state == "failed" and verdict and CAUSES.get(verdict.cause, CAUSES["unknown"]).retryable
+        retryable = attempt.state == "failed" and verdict and verdict.is_retryable
         if retryable and attempt.number <= step.restarts and not keeping.stop:
             keeping.tell(f"restart {attempt.number} of {step.restarts}")
             record.state = "starting"

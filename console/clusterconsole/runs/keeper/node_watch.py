@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from clusterconsole.text import one_line
 _BYTES_IN_FLIGHT = 4 << 20  # over all nodes
 _LEAST_BYTES_A_POLL = 64 << 10
 _LONG_POLL_S = 1.0
+_CLOCK_READINGS = 30
 _GATHER_S = 0.15  # lets lines collect into chunks
 
 
@@ -30,6 +32,7 @@ class NodeWatch:
         self.seen_at: float | None = None
         self.caught_up_at = 0.0
         self.has_started = name in attempt.launched
+        self.was_asked_to_start = False  # if the answer was lost, it may start yet
         self.is_due = asyncio.Event()  # its turn to start has come, or never will
         self.is_done = False
         self.lacks_room = False  # here, for its log
@@ -37,7 +40,7 @@ class NodeWatch:
         self._delivered: tuple[str, float] | None = None
         self._keeping = keeping
         self._attempt = attempt
-        self._clock_ahead_s = float("-inf")
+        self._clock_readings: deque[float] = deque(maxlen=_CLOCK_READINGS)
         self._source = Source(attempt.step, attempt.number, keeping.plan.names.index(name), 0)
         self._mirrors: dict[str, Mirror] = {}
         self._limit = max(_LEAST_BYTES_A_POLL, _BYTES_IN_FLIGHT // max(2, len(attempt.nodes)))
@@ -47,6 +50,11 @@ class NodeWatch:
         if self.name not in self._keeping.cluster.agents:
             raise UnreachableError("it is not in this machine's inventory")
         return self._keeping.cluster.agents[self.name]
+
+    @property
+    def _clock_ahead_s(self) -> float:
+        """By the quickest of its recent answers."""
+        return max(self._clock_readings)
 
     @property
     def has_finished(self) -> bool:
@@ -80,7 +88,9 @@ class NodeWatch:
     async def deliver(self) -> None:
         report, order = self.report, self.order
         orphaned = report is not None and report.started and not (report.supervised or self.has_finished)
-        if self._keeping.leads and (orphaned or (order != self._delivered and self.has_started)):
+        if self._keeping.leads and (
+            orphaned or (order != self._delivered and (self.has_started or self.was_asked_to_start))
+        ):
             reason, grace = order or ("supervisor_killed", 0)
             await self.agent.tell("attempts.end", **self.address, reason=reason, grace=grace)
             self._delivered = order
@@ -102,7 +112,7 @@ class NodeWatch:
         report, blob = await self.agent.exchange("attempts.poll", NodeReport, arguments)
         self.report, self.error, self.silent_s, self.seen_at = report, None, 0.0, time.time()
         self.has_started |= report.started is not None
-        self._clock_ahead_s = max(self._clock_ahead_s, report.now - self.seen_at)
+        self._clock_readings.append(report.now - self.seen_at)
         self._keeping.note_stop(report.stop and replace(report.stop, at=report.stop.at - self._clock_ahead_s))
         self._store(report, blob)
         self._warn(report)

@@ -3,7 +3,7 @@
 from clusterconsole.launchers.launch import Setting
 from clusterconsole.runs.keeper.keeping import Keeping
 from clusterconsole.runs.keeper.node_watch import NodeWatch
-from clusterconsole.runs.starting import new_token, start
+from clusterconsole.runs.starting import new_token, start, take
 from clusterconsole.runs.store.state import Attempt
 from clusterconsole.spec.placement import Placement
 
@@ -35,4 +35,7 @@ class Starter:
 
     async def _start(self, node: NodeWatch, token: str | None) -> str | None:
         node_rank = self._nodes.index(node)
+        # A claim dies with its connection, and a node's turn may come long after it was made.
+        await take(node.agent, self._setting.run, self._setting.placement.seats[node_rank])
+        node.was_asked_to_start = True
         return await start(node.agent, self._setting, node_rank, self._attempt.key, self._keeping.secrets, token)

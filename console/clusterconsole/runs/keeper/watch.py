@@ -33,7 +33,7 @@ class Watch:
         self._starter = placement and Starter(keeping, attempt, placement, self.nodes)
         by_name = {node.name: node for node in self.nodes}
         for source in keeping.log.node_offsets:
-            if source[:2] == (attempt.step, attempt.number) and (node := by_name.get(keeping.plan.names[source.node])):
+            if attempt.owns(source) and (node := by_name.get(keeping.plan.names[source.node])):
                 node.resume(source)
 
     def fates(self) -> list[Fate]:
@@ -123,7 +123,7 @@ class Watch:
             if node.order != order and not node.is_done:
                 node.order = order
                 node.is_due.set()
-                if node.report and not node.has_finished:
+                if node.has_started and not node.has_finished:
                     self._keeping.spawn(_deliver_now(node))
 
     def _is_complete(self, phase: Phase, *, may_give_up: bool) -> bool:

@@ -12,14 +12,12 @@ from clusterconsole.checks.finding import Finding, in_order
 from clusterconsole.errors import NodeError
 from clusterconsole.remote.cluster import Cluster
 from clusterconsole.runs.preflight import network, probing
-from clusterconsole.runs.preflight.dry import candidates, dry_placement
+from clusterconsole.runs.preflight.dry import candidates
 from clusterconsole.runs.preflight.picking import Picker
 from clusterconsole.runs.preflight.trial import Order, Trial
 from clusterconsole.spec.job import Step
 from clusterconsole.spec.node import Node
 from clusterconsole.spec.placement import Placement
-
-__all__ = ["Report", "candidates", "dry_placement", "preflight"]
 
 Listener = Callable[[list[Finding]], None]
 

@@ -1,7 +1,5 @@
 """What a run was asked to do. It is written once. Add fields, rename none."""
 
-import getpass
-import os
 import socket
 
 from msgspec import Struct
@@ -35,13 +33,6 @@ class Plan(Struct, frozen=True):
     @property
     def launched_by(self) -> str:
         return f"{self.user}@{self.machine}"
-
-
-def this_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return str(os.getuid())
 
 
 def this_machine() -> str:

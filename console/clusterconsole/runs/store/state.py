@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from clusterconsole.runs.store.figures import Figures
+from clusterconsole.runs.store.logbook import Source
 from clusterconsole.runs.store.plan import FORMAT
 from clusterconsole.runs.verdicts.verdict import Verdict
 
@@ -40,6 +41,9 @@ class Attempt(Struct):
     seconds_left: float | None = None
     peak_memory_mib: int | None = None
     digested: bool = False  # its curve covers its whole log
+
+    def owns(self, source: Source) -> bool:
+        return (source.step, source.attempt) == (self.step, self.number)
 
     @property
     def key(self) -> str:

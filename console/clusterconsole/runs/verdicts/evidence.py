@@ -58,7 +58,7 @@ def _read(run: Run, attempt: Attempt) -> list[Testimony]:
         for entry in log.backwards():
             if entry.number < attempt.first_entry:
                 break
-            is_wanted = entry.source[:2] == (attempt.step, attempt.number) and not entry.is_preview
+            is_wanted = attempt.owns(entry.source) and not entry.is_preview
             if is_wanted and taken[entry.source] < allowance:
                 tails[entry.source].append(entry)
                 taken[entry.source] += entry.length

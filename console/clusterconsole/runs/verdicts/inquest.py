@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from clusterconsole.cards import xid
 from clusterconsole.cards.reading import read_cards
+from clusterconsole.checks.health import fault
 from clusterconsole.remote.agent import Agent
 from clusterconsole.remote.cluster import Cluster
 from clusterconsole.runs.store.run import Run
@@ -48,11 +49,11 @@ async def _card_fault(cluster: Cluster, placement: Placement, attempt: Attempt, 
     found = await cluster.each(
         lambda agent: _fault_of(agent, seats[agent.name], seconds), seats, _CARDS_TO_ANSWER_S + 1
     )
-    for name, fault in found.values.items():
-        if fault:
+    for name, said in found.values.items():
+        if said:
             rank = verdict.rank if name == verdict.node else None
             return Verdict(
-                "hardware_fault", f"{fault}; and: {verdict.evidence}", name, rank, log_entry=verdict.log_entry
+                "hardware_fault", f"{said}; and: {verdict.evidence}", name, rank, log_entry=verdict.log_entry
             )
     return None
 
@@ -65,12 +66,7 @@ async def _fault_of(agent: Agent, seat: Seat, seconds: float) -> str | None:
     for event in xid.parse(lines, reading.cards):
         if event.hardware and event.card in (None, *seat.cards):
             return event.line
-    for card in reading.cards:
-        if card.index in seat.cards:
-            if card.error:
-                return f"card {card.index} cannot be read: {card.error}"
-            if card.ecc_uncorrected:
-                return f"card {card.index} has {card.ecc_uncorrected} uncorrected ECC errors"
-            if (card.health or "").lower() in ("critical", "alarm"):
-                return f"the health of card {card.index} is {card.health}"
-    return None
+    faults = (
+        f"card {card.index}: {text}" for card in reading.cards if card.index in seat.cards and (text := fault(card))
+    )
+    return next(faults, None)

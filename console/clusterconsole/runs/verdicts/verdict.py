@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clusterconsole.logs.causes import CAUSES
+from clusterconsole.logs.causes import CAUSES, Cause
 
 
 class Verdict(Struct, frozen=True):
@@ -17,12 +17,20 @@ class Verdict(Struct, frozen=True):
     log_entry: int | None = None  # the entry of the run's log that holds the evidence
 
     @property
+    def _known(self) -> Cause:
+        return CAUSES.get(self.cause, CAUSES["unknown"])  # a newer release may have named it
+
+    @property
+    def is_retryable(self) -> bool:
+        return self._known.retryable
+
+    @property
     def summary(self) -> str:
-        return self.own_summary or CAUSES.get(self.cause, CAUSES["unknown"]).summary
+        return self.own_summary or self._known.summary
 
     @property
     def fix(self) -> str:
-        return self.own_fix or CAUSES.get(self.cause, CAUSES["unknown"]).fix
+        return self.own_fix or self._known.fix
 
     @property
     def where(self) -> str:

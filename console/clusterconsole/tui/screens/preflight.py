@@ -7,7 +7,8 @@ from textual.widget import Widget
 from clusterconsole.checks.finding import Finding
 from clusterconsole.errors import ConsoleError
 from clusterconsole.runs.launching import RefusedLaunch
-from clusterconsole.runs.preflight.preflight import Report, candidates
+from clusterconsole.runs.preflight.dry import candidates
+from clusterconsole.runs.preflight.preflight import Report
 from clusterconsole.runs.preparing import Listener
 from clusterconsole.runs.wording import tally
 from clusterconsole.spec.job import Job
