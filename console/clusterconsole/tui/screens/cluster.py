@@ -31,6 +31,7 @@ _ORDERS: dict[str, Callable[[NodeView], float | None]] = {  # the greatest first
 }
 _FORMS: tuple[Form | None, ...] = (None, "panels", "rows", "tiles", "dots")
 _SHARE_FOR_THE_LOG = 0.35
+_WIDE = 120
 
 
 class Cluster(Managing, kind="cluster"):
@@ -152,4 +153,5 @@ class Cluster(Managing, kind="cluster"):
         state, others = self.workspace.runs.state(run), len(self.workspace.runs.under_way) - 1
         title = runs.title(run.plan, state, is_stopping=run.id in self.workspace.stopping)
         more = [(f"{others} more in History", "muted")] * (others > 0)
-        return joined([title, runs.brief_progress(state), runs.place(state), more])
+        place = runs.place(state) if self.app.size.width >= _WIDE else []
+        return joined([title, runs.brief_progress(state), more, place])
