@@ -10,7 +10,7 @@ demo: $(VENV)/has-train
 	$(BIN)/clusterconsole demo
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 $(PYTEST_ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -51,7 +51,7 @@ class Hub(Namespace):
         namespace.ip(
             f"address add {cable.address}/24 dev {nic}",
             f"link set {nic} up",
-            *(f"neighbour add {peer.address} lladdr {peer.mac} dev {nic}" for peer in peers),
+            *(f"neighbour replace {peer.address} lladdr {peer.mac} dev {nic}" for peer in peers),
         )
 
     def unplug(self, cables):
