@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.costs import CONSOLE, cost_of, in_turns
+from benchmarks.costs import CONSOLE, Cost, cost_of
 from benchmarks.fleet import Fleet, fleet
 from benchmarks.rows import Row, at_most, faster
 from clusterconsole.runs.console import Console
@@ -26,7 +26,7 @@ def measure() -> Iterator[Row]:
             if ratio := {64: 1.0, 256: 0.5}.get(count):
                 yield at_most(f"Cold `check`, client CPU, {count} nodes; pdsh", cpu_s[count], peer_s, ratio)
             if count == 64:
-                yield _warm(nodes)
+                yield from _warm(nodes)
     yield at_most("Cold `check`, client CPU, 256 nodes; 25 nodes", cpu_s[256], cpu_s[25], 10)
     yield at_most("Cold `check`, memory, 256 nodes; 25 nodes", peak_mb[256], peak_mb[25], 10, "MB")
 
@@ -39,18 +39,21 @@ def _cold(nodes: Fleet) -> tuple[float, float, float]:
     return median(cost.cpu_s for cost in ours), median(cost.cpu_s for cost in peer), ours[-1].peak_mb
 
 
-def _warm(nodes: Fleet) -> Row:
+def _warm(nodes: Fleet) -> Iterator[Row]:
     loop = asyncio.new_event_loop()
     console = Console(load_inventory(nodes.inventory), ssh_config=nodes.sshd.ssh_config)
 
-    def check() -> float:
-        began = time.perf_counter()
+    def check() -> Cost:
+        began, cpu_before = time.perf_counter(), time.process_time()
         assert loop.run_until_complete(console.check(None)).ok
-        return time.perf_counter() - began
+        return Cost(time.perf_counter() - began, time.process_time() - cpu_before, 0)
 
     with nodes.control_masters() as option:
         check()
-        ours, peer = in_turns(check, lambda: cost_of(nodes.pdsh(DOZEN, option)).wall_s, rounds=5)
+        rounds = [(check(), cost_of(nodes.pdsh(DOZEN, option))) for _ in range(7)]
     loop.run_until_complete(console.__aexit__())
     loop.close()
-    return faster(f"Re-check on held connections, {len(console.nodes)} nodes; pdsh over ControlMaster", ours, peer, 10)
+    work = f"Re-check on held connections, {len(console.nodes)} nodes; pdsh over ControlMaster"
+    for title, field in ((work, "wall_s"), ("The same, client CPU", "cpu_s")):
+        ours, peer = (median(getattr(cost, field) for cost in costs) for costs in zip(*rounds, strict=True))
+        yield faster(title, ours, peer, 10)

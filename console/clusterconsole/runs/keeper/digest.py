@@ -16,6 +16,9 @@ from clusterconsole.runs.store.state import Attempt
 _CURVE_POINTS = 2000
 _POINTS_A_SECOND = 200  # a longer curve is saved less often
 _LOOK_EVERY_S = 0.1
+# The curve is thinned anyway, so in a flood a chunk's end stands for it, if there is a step in that.
+_READ_WHOLE_BYTES = 2 << 20
+_SAMPLE_BYTES = 4 << 10
 
 
 class Digest:
@@ -26,6 +29,7 @@ class Digest:
         self._reader = MetricReader(keeping.step_of(attempt).metrics)
         self._series = Series(_CURVE_POINTS)
         self._next_entry = attempt.first_entry
+        self._bytes_read = 0
         self._has_changed = False
         self._save_at = 0.0
 
@@ -58,12 +62,19 @@ class Digest:
     def _read(self, entry: Entry) -> None:
         chunk = self._keeping.log.read(entry)
         advances = self._reader.advances
+        self._bytes_read += len(chunk)
+        is_flood = len(chunk) > 4 * _SAMPLE_BYTES and self._bytes_read > _READ_WHOLE_BYTES
+        if is_flood:
+            self._feed(entry, chunk[-_SAMPLE_BYTES:].partition(b"\n")[2])
         # Of unfinished lines only a bar is safe to read: any other may end in half a number.
-        if not entry.is_preview or chunk.rstrip().endswith(b"]"):
-            points = self._reader.feed(chunk, entry.source)
-            self._series.add({**point, "time": entry.time} for point in points)
-            self._has_changed |= bool(points)
+        if self._reader.advances == advances and (not entry.is_preview or chunk.rstrip().endswith(b"]")):
+            self._feed(entry, chunk)
         self.pulse.note(entry, chunk, has_advanced=self._reader.advances > advances)
+
+    def _feed(self, entry: Entry, lines: bytes) -> None:
+        points = self._reader.feed(lines, entry.source)
+        self._series.add({**point, "time": entry.time} for point in points)
+        self._has_changed |= bool(points)
 
     def _publish(self) -> None:
         if not self._has_changed:
