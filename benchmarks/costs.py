@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
@@ -18,20 +17,23 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
+# A child's peak memory starts at its parent's size, so the measuring is done by a small process.
+_METER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 def cost_of(argv: Sequence[object], env: Mapping[str, str] | None = None, output: Path | str = os.devnull) -> Cost:
     with open(output, "wb") as file:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, argv)), env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
-        )
-        assert process.stderr
-        with process.stderr:
-            complaints = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RuntimeError(f"{argv[:3]} exited with {process.returncode}: {complaints[-2000:].decode()}")
-    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+        metered = [sys.executable, "-S", "-c", _METER, *map(str, argv)]
+        done = subprocess.run(metered, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE)
+    if done.returncode:
+        raise RuntimeError(f"{argv[:3]} exited with {done.returncode}: {done.stderr[-2000:].decode()}")
+    return Cost(*map(float, done.stderr.split()[-3:]))
 
 
 def in_turns(*contenders: Callable[[], float], rounds: int = 3) -> list[float]:

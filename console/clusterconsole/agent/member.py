@@ -30,7 +30,7 @@ def main(role: str, command: list[str]) -> None:
 
     relay = Relay(attempt.path(name + ".log"), attempt.secrets(os.environ))
     try:
-        child = subprocess.Popen(command, stdout=relay.sink, stderr=relay.sink)
+        child = subprocess.Popen(command, stdout=relay.sink, stderr=relay.sink, pass_fds=[relay.source])
     except OSError as error:
         os.write(relay.sink, os.fsencode(f"{command[0]}: {error.strerror}\n"))
         code = 127

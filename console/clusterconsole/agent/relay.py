@@ -45,13 +45,16 @@ class Masker:
 
 
 class Relay:
-    """While the disk is full, output waits in memory, and the job goes on."""
+    """While the disk is full, output waits in memory, and the job goes on.
+
+    The job holds `source` too: should we be killed, it is ended in order, and not by SIGPIPE at some later print.
+    """
 
     def __init__(self, path: str, secrets: Iterable[str]) -> None:
-        self._source, self.sink = os.pipe()
+        self.source, self.sink = os.pipe()
         with contextlib.suppress(OSError):
             fcntl.fcntl(self.sink, _SET_PIPE_SIZE, _PIPE_BYTES)
-        os.set_blocking(self._source, False)
+        os.set_blocking(self.source, False)
         self._log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._masker = Masker(secrets)
         self._unwritten = bytearray()
@@ -68,14 +71,14 @@ class Relay:
 
     def _follow(self) -> None:
         while True:  # we hold the sink open too, so there is no end of file
-            select.select([self._source], [], [], 1.0 if self._unwritten else None)
+            select.select([self.source], [], [], 1.0 if self._unwritten else None)
             if self._copy() < _GATHER_BELOW_BYTES:
                 time.sleep(_GATHER_S)
 
     def _copy(self, is_last: bool = False) -> int:
         with self._copying:
             try:
-                data = os.read(self._source, _PIPE_BYTES)
+                data = os.read(self.source, _PIPE_BYTES)
             except BlockingIOError:
                 data = b""
             if len(self._unwritten) < _MOST_UNWRITTEN_BYTES:

@@ -50,6 +50,7 @@ class Supervisor:
             launcher = subprocess.Popen(
                 ["bash", self._attempt.path("launch.sh")],
                 env={**os.environ, **secrets, TAG: self._attempt.folder},
+                pass_fds=[self._relay.source],
                 start_new_session=True,
             )
             self._save(launcher=processes.identify(launcher.pid))

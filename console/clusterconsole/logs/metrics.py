@@ -13,6 +13,7 @@ from clusterconsole.logs.templates import WIDTH, Template
 from clusterconsole.logs.timeline import Point as Point
 from clusterconsole.logs.timeline import Timeline
 
+_HEX_DIGITS = b"0abcdef"
 _UNROUNDED = re.compile(rb"\.\d{10}")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)", re.IGNORECASE)
 
@@ -32,6 +33,7 @@ class MetricReader:
     def __init__(self, custom: Mapping[str, str] | None = None) -> None:
         self._custom = {name: _compile(name, pattern) for name, pattern in (custom or {}).items()}
         self._plans = ShapeCache(self._plan)
+        self._hinting = ShapeCache(may_hold_figures)
         self._templates = ShapeCache(self._template)
         self._well_labelled: set[str] = set()
         self._timeline = Timeline()
@@ -78,6 +80,9 @@ class MetricReader:
         return timeline.changes
 
     def _learn(self, line: bytes, shape: bytes) -> tuple[bytes, tuple[_Plan, ...]]:
+        words = shape.translate(None, _HEX_DIGITS)  # ids and addresses give chatter ever new shapes
+        if not (self._hinting[words] if words in self._hinting else self._hinting.learn(words, line)):
+            return line, ()
         if len(line) > LONG_LINE and (known := self._templates.of_outline(line)):
             template, plans = known
             if columns := template.columns(line):
@@ -141,8 +146,6 @@ class MetricReader:
         return self._bar_total is None or (total > self._bar_total and point["step"] > self._bar_total)
 
     def _plan(self, line: bytes) -> tuple[_Plan, ...]:
-        if not may_hold_figures(line):
-            return ()
         plans = (self._cut_down(layout, line) for layout in layouts_of(line))
         return tuple(plan for plan in plans if plan.fields)
 

@@ -19,7 +19,7 @@ class Series:
     def __init__(self, limit: int) -> None:
         self._limit = max(limit, 2)
         self._kept: list[Point] = []
-        self._newest: Point | None = None  # when it falls between two kept points
+        self._newest: Point | None = None  # when it falls between two kept points; still the caller's
         self._by_step: dict[tuple[float, float], Point] = {}
         self._furthest = (-1.0, -1.0)
         self._stride = 1
@@ -27,7 +27,7 @@ class Series:
 
     @property
     def points(self) -> list[Point]:
-        return [*self._kept, self._newest] if self._newest is not None else list(self._kept)
+        return [*self._kept, dict(self._newest)] if self._newest is not None else list(self._kept)
 
     def add(self, points: Iterable[Point]) -> None:
         for point in points:
@@ -37,11 +37,12 @@ class Series:
                     self._amend(position, point)
                     continue
                 self._furthest = position
-            self._append(dict(point))
+            self._append(point)
 
     def _amend(self, position: tuple[float, float], point: Point) -> None:
-        newest = self._newest
-        held = newest if newest and _position(newest) == position else self._by_step.get(position)
+        held = self._by_step.get(position)
+        if self._newest and _position(self._newest) == position:
+            held = self._newest = dict(self._newest)
         if held is not None:
             times = [each["time"] for each in (held, point) if "time" in each]
             held.update(point)
@@ -59,8 +60,8 @@ class Series:
         if self._count % self._stride:
             self._newest = point
         else:
-            self._kept.append(point)
-            self._by_step[_position(point)] = point
+            self._kept.append(dict(point))
+            self._by_step[_position(point)] = self._kept[-1]
         self._count += 1
 
     def _thin(self) -> None:
