@@ -47,9 +47,7 @@ class Gpu:
     def answers(self, host, index):
         total, reserved = self.memory_total_mib * _MIB, self.memory_reserved_mib * _MIB
         free = max(total - reserved - self.memory_used_mib * _MIB, 0)
-        held = [
-            f"{pid} {_NOT_AVAILABLE if mib is None else mib * _MIB}" for pid, mib in self.processes.items()
-        ]
+        held = [f"{pid} {_NOT_AVAILABLE if mib is None else mib * _MIB}" for pid, mib in self.processes.items()]
         return {
             "handle": [index],
             "name": [self.name],
@@ -105,7 +103,5 @@ def _build(without):
         exports, library = Path(folder, "exports"), Path(folder, LIBRARY)
         exports.write_text(f"{{ global: nvml*; local: {''.join(f'{name}; ' for name in without)}*; }};")
         options = ["-O1", "-shared", "-fPIC", "-pthread", f"-Wl,--version-script={exports}"]
-        subprocess.run(
-            ["gcc", *options, "-o", library, Path(__file__).with_name("nvml.c"), "-ldl"], check=True
-        )
+        subprocess.run(["gcc", *options, "-o", library, Path(__file__).with_name("nvml.c"), "-ldl"], check=True)
         return library.read_bytes()

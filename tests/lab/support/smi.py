@@ -65,9 +65,7 @@ def install_amd(folder, *cards, driver="6.7.0", **behaviour):
             "VRAM Total Used Memory (B)": str(card.memory_used_mib * _MIB),
             "Card Series": card.name,
         }
-        system |= {
-            f"PID{pid}": f"python3, 1, {mib * _MIB}, 0, unknown" for pid, mib in card.processes.items()
-        }
+        system |= {f"PID{pid}": f"python3, 1, {mib * _MIB}, 0, unknown" for pid, mib in card.processes.items()}
         places += [f"PID {pid} is using 1 DRM device(s):\n{index} " for pid in card.processes]
     outputs = {"*--json*": json.dumps({**report, "system": system}), "--showpidgpus": "\n".join(places)}
     _install_tool(folder / "rocm-smi", outputs, **behaviour)
@@ -96,9 +94,7 @@ def _chip_table(placed, version, with_physical_ids):
         f"| {f'npu-smi {version:<25}Version: {version}':<95}|",
         _rule("-"),
         _row("NPU   Name", "Health", "Power(W)    Temp(C)           Hugepages-Usage(page)"),
-        _row(
-            "Chip" + "  Phy-ID" * with_physical_ids, "Bus-Id", "AICore(%)   Memory-Usage(MB)  HBM-Usage(MB)"
-        ),
+        _row("Chip" + "  Phy-ID" * with_physical_ids, "Bus-Id", "AICore(%)   Memory-Usage(MB)  HBM-Usage(MB)"),
     ]
     for index, (npu, number, chip) in enumerate(placed):
         power = "-" if number else f"{chip.power_w:.1f}"  # chips of one NPU share a reading
