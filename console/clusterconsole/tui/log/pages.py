@@ -7,7 +7,6 @@ any part of a log of any length can be shown with no index in memory, and a plac
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -29,12 +28,22 @@ class Lens(Struct, frozen=True):
     folds: bool = True
 
 
-@dataclass(slots=True)
-class Row:
+class Row(Struct, gc=False):
+    """A flood makes thousands a second, and a key would wait while the collector looked through them."""
+
     offset: int
     text: bytes
-    sources: list[Source]
+    source: Source
     time: float
+    echoes: list[Source] | None = None  # the others that printed it
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source, *(self.echoes or ())]
+
+    def fold_in(self, source: Source) -> None:
+        self.echoes = self.echoes or []
+        self.echoes.append(source)
 
 
 class Needle:
@@ -53,23 +62,25 @@ class Folder:
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
+        self._first: dict[bytes, Row] = {}
         self._alike: dict[bytes, list[Row]] = {}
         self._next: dict[tuple[Source, bytes], int] = {}
 
     def add(self, offset: int, text: bytes, source: Source, time: float) -> None:
-        if (alike := self._alike.get(text)) is None:  # as most lines are, so it is kept cheap
-            self._alike[text] = [row := Row(offset, text, [source], time)]
+        if (first := self._first.get(text)) is None:  # as most lines are, so it is kept cheap
+            self._first[text] = row = Row(offset, text, source, time)
             self.rows.append(row)
             return
-        place = self._next.get((source, text), int(alike[0].sources[0] == source))
+        alike = self._alike.setdefault(text, [first])
+        place = self._next.get((source, text), int(first.source == source))
         while place < len(alike) and (
-            alike[place].time < time - _FOLD_WITHIN_S or alike[place].sources[0][:2] != source[:2]
+            alike[place].time < time - _FOLD_WITHIN_S or alike[place].source[:2] != source[:2]
         ):
             place += 1
         if place < len(alike):
-            alike[place].sources.append(source)
+            alike[place].fold_in(source)
         else:
-            alike.append(Row(offset, text, [source], time))
+            alike.append(Row(offset, text, source, time))
             self.rows.append(alike[-1])
         self._next[source, text] = place + 1
 
@@ -132,7 +143,8 @@ class Pages:
         first, last = (bisect_right(numbers, at, key=lambda n: self.entry(n).position) for at in (start, stop - 1))
         folder = Folder()
         for entry in self._log.entries(max(0, first - 1), last):
-            if entry.is_preview or entry.source not in lens.part:
+            source, time = entry.source, entry.time
+            if entry.is_preview or source not in lens.part:
                 continue
             offset, chunk = self._lines_of(entry, start, stop)
             if lens.errors_only and not ERROR_LINE.search(chunk):
@@ -141,9 +153,9 @@ class Pages:
                 text = (as_drawn(line + b"\n")[0][:-1] if b"\r" in line else line)[:LINE_BYTES]
                 if not lens.errors_only or ERROR_LINE.search(text):
                     if lens.folds:
-                        folder.add(offset, text, entry.source, entry.time)
+                        folder.add(offset, text, source, time)
                     else:
-                        folder.rows.append(Row(offset, text, [entry.source], entry.time))
+                        folder.rows.append(Row(offset, text, source, time))
                 offset += len(line) + 1
         return folder.rows
 

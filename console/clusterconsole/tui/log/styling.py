@@ -26,8 +26,8 @@ def label_width(run: Run) -> int:
 
 def label_of(run: Run, row: Row) -> tuple[str, str]:
     """Where it came from, and its rank or how many printed it."""
-    first = row.sources[0]
-    if len(row.sources) == 1:
+    first = row.source
+    if not row.echoes:
         return run.plan.names[first.node], "" if first.rank is None else f" r{first.rank}"
     names = {run.plan.names[source.node] for source in row.sources}
     return fold(names) if len(names) <= _NAMES_TO_FOLD else f"{len(names)} nodes", f" ×{len(row.sources)}"
@@ -38,8 +38,8 @@ def label(run: Run, row: Row, width: int) -> Line:
     nodes = {source.node for source in row.sources}
     if len(nodes) > 1 and text_width(where + suffix) > width:
         where = "all" if len(nodes) == len(run.plan.names) else f"{len(nodes)} nodes"
-    role = SERIES[row.sources[0].node % (len(SERIES) - 1)] if len(nodes) == 1 else "muted"
-    return [(cell(where, width - len(suffix)), role), (suffix, "bold" if len(row.sources) > 1 else "muted")]
+    role = SERIES[row.source.node % (len(SERIES) - 1)] if len(nodes) == 1 else "muted"
+    return [(cell(where, width - len(suffix)), role), (suffix, "bold" if row.echoes else "muted")]
 
 
 def body(row: Row, words: str) -> Line:

@@ -1,5 +1,6 @@
 """Nodes and their cards: panels while they fit, then rows, then a heat map."""
 
+import time
 from collections.abc import Sequence
 
 from clusterconsole.tui.draw import nodes as drawing
@@ -12,6 +13,8 @@ from clusterconsole.tui.widgets.canvas import Canvas, scrolled
 
 _LONGEST_NAME = 20
 _LINES_FOR_TROUBLE = 4
+_NODES_A_SECOND = 300  # a larger board is drawn less often, since a key may have to wait for it
+_LONGEST_REST_S = 0.8
 _LEGEND: Line = [
     ("  load 0 ", "muted"),
     *(level(step / 6) for step in range(7)),
@@ -37,6 +40,7 @@ class Board(Canvas):
         self._crowd = Crowd(0, 1, 1, 1)
         self._cursor = self._top = 0
         self._totals: Line | None = None
+        self._caught_up_at = 0.0
         self._cells: dict[tuple[NodeView, Layout, bool, bool], list[Line]] = {}
 
     @property
@@ -60,7 +64,8 @@ class Board(Canvas):
         return self._totals or []
 
     def catch_up(self) -> None:
-        self._totals = None
+        if time.monotonic() - self._caught_up_at >= min(_LONGEST_REST_S, len(self.views) / _NODES_A_SECOND):
+            self._totals, self._caught_up_at = None, time.monotonic()
 
     def fit_within(self, width: int, height: int) -> None:
         """Take no more of `height` than the nodes need."""
