@@ -5,15 +5,15 @@ import signal
 from tests.lab.support.runs import KEEPER, Detached, assert_nothing_left, blame, kill_keeper, run, shell, until
 from tests.lab.support.waiting import wait_until
 
-# Lines come in two writes, so that a cut can fall inside one.
+# Lines come in two writes, so that a cut can fall inside one. The count is appended, so that a kill cannot empty it.
 COUNTING = (
-    'n=0; until [ -e ~/done ]; do n=$((n + 1)); printf "line "; sleep 0.005; echo $n; echo $n > ~/count; done; '
+    'n=0; until [ -e ~/done ]; do n=$((n + 1)); printf "line "; sleep 0.005; echo $n; echo $n >> ~/count; done; '
     "printf 'no newline'"
 )
 
 
 def count_of(node):
-    return int(wait_until(lambda: node.path("~/count").exists() and node.read("~/count")))
+    return int(wait_until(lambda: node.path("~/count").exists() and node.read("~/count").split())[-1])
 
 
 def let_it_count_on(lab):
