@@ -1,6 +1,6 @@
 """config: the job's own numbers add up, and nothing in it will wait for a person."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -21,7 +21,9 @@ _BATCH_FIX = 'Make train_batch_size = micro batch x accumulation x data-parallel
 _OWN_PARALLELISM = ("pipe", "parallel", "tp_size", "pp_size", "sp_size")
 
 
-def judge(step: Step, jobs: Mapping[str, JobFacts], ranks: list[int] | None) -> list[Finding]:
+def judge(
+    step: Step, jobs: Mapping[str, JobFacts], ranks: list[int] | None, of_the_job: Sequence[Finding] = ()
+) -> list[Finding]:
     """`ranks` has each node's, if all are known. A problem that every node has is the job's, and names no node."""
     verdicts: dict[object, list[Finding]] = {}
     by_node = {}
@@ -39,9 +41,9 @@ def judge(step: Step, jobs: Mapping[str, JobFacts], ranks: list[int] | None) -> 
         message = "no setting waits for a person"
     for node, verdict in by_node.items():
         own = [replace(finding, node=node) for finding in verdict if finding not in common]
-        if own or (ranks and not common):
+        if own or (ranks and not (common or of_the_job)):
             findings += or_pass(own, node, "config", message)
-    return findings
+    return [*findings, *of_the_job]
 
 
 def _waits(step: Step, env: Mapping[str, str]) -> Iterator[Finding]:

@@ -169,12 +169,12 @@ class Trial:
             found for name, job in jobs.items() for found in python.judge(name, step, job, placement.extra_args)
         ]
         findings += versions.judge(step, self._surveys, jobs)
-        findings += config.judge(step, jobs, counts if len(counts) == len(self._seats) else None)
+        envs = {name: job.env for name, job in jobs.items()}
         master = next((survey for survey in self._surveys if survey.name == self._master), None)
-        if undoing := list(launcher_options.judge(step, master, {name: job.env for name, job in jobs.items()})):
-            findings = [each for each in findings if (each.check, each.status) != ("config", "pass")] + undoing
+        undoing = list(launcher_options.judge(step, master, envs))
+        findings += config.judge(step, jobs, counts if len(counts) == len(self._seats) else None, undoing)
         if wanted.is_distributed(step) and not self._network.one_machine:
-            findings += infiniband.judge(entered, {name: job.env for name, job in jobs.items()})
+            findings += infiniband.judge(entered, envs)
             findings += health.links({s.name: s.cards_at(self._seats[s.name].cards) for s in self._surveys})
         world = sum(counts)
         for survey in entered:
