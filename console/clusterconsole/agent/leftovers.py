@@ -32,19 +32,20 @@ def is_verified_holder(pid: int) -> bool:
     return any(_DEVICE.match(target) for target in sockets.open_files(pid))
 
 
-def _python_arguments(process: Process) -> str | None:
-    program, *arguments = processes.command_line(process.pid)
+def _python_arguments(command: list[str]) -> str | None:
+    program, *arguments = command
     return " ".join(arguments[:8]) if _PYTHON.fullmatch(os.path.basename(program)) else None
 
 
 def is_launcher(process: Process) -> bool:
-    return bool(_LAUNCHER.match(_python_arguments(process) or ""))
+    return bool(_LAUNCHER.match(_python_arguments(processes.command_line(process.pid)) or ""))
 
 
 def _is_training(process: Process) -> bool:
-    arguments = _python_arguments(process)
+    command = processes.command_line(process.pid)
+    arguments = _python_arguments(command)
     if arguments is None:
-        return bool(_RAY_DAEMON.fullmatch(os.path.basename(processes.command_line(process.pid)[0])))
+        return bool(_RAY_DAEMON.fullmatch(os.path.basename(command[0])))
     is_rank = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_PORT"} <= set(processes.environment(process.pid))
     return is_rank or bool(_LAUNCHER.match(arguments) or _RAY.match(arguments))
 

@@ -69,10 +69,10 @@ def await_end(session: Session, run: str, seconds: float) -> Json:
 def remove(session: Session, run: str) -> Json:
     """Delete the run's folder, unless it is the evidence about a process that still exists."""
     folder = run_folder(session, run)
-    table = processes.table()
-    for attempt in attempts_of(folder):
+    table, started = processes.table(), attempts_of(folder)
+    for attempt in started:
         refuse_if_elsewhere(attempt.status())
-    if any(is_supervised(attempt.status()) or attempt.processes(table) for attempt in attempts_of(folder)):
+    if any(is_supervised(attempt.status()) or attempt.processes(table) for attempt in started):
         raise RefusedError("processes of the run still exist")
     if os.path.isdir(folder):
         shutil.rmtree(folder)

@@ -103,12 +103,13 @@ class Console:
             run = self.history.find(reference)
         if run:
             return run
-        if reference and not self.history.runs():
+        runs = self.history.runs()
+        if reference and not runs:
             fix = "Another machine's run is found only if the inventories give its nodes the same names."
             raise UsageError(f"there is no run {quoted(reference)}", fix)
         if reference is None:
             raise UsageError("there are no runs yet", "Start one with: clusterconsole run JOB")
-        names = dict.fromkeys(name for run in self.history.runs() for name in (run.plan.job.name, run.id))
+        names = dict.fromkeys(name for run in runs for name in (run.plan.job.name, run.id))
         raise UsageError(f"there is no run {quoted(reference)}", suggestion(reference, names))
 
     async def revive(self, run: Run) -> bool:
