@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 import speed
@@ -64,6 +65,15 @@ def join_ranks() -> torch.device:
     torch.cuda.set_device(device)
     dist.init_process_group("nccl")
     return device
+
+
+def leave() -> None:
+    """Gloo's threads outlive their group, and one that wakes while Python shuts down aborts a finished rank."""
+    on_gloo = dist.get_backend() == "gloo"
+    dist.destroy_process_group()
+    if on_gloo:
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def announce(line: str) -> None:
@@ -158,7 +168,7 @@ class Training:
 
 def main() -> None:
     Training(parse_options(), join_ranks()).run()
-    dist.destroy_process_group()
+    leave()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -90,6 +91,15 @@ def join_ranks() -> None:
     deepspeed.init_distributed()
 
 
+def leave() -> None:
+    """Gloo's threads outlive their group, and one that wakes while Python shuts down aborts a finished rank."""
+    on_gloo = dist.get_backend() == "gloo"
+    dist.destroy_process_group()
+    if on_gloo:
+        sys.stdout.flush()
+        os._exit(0)
+
+
 def training_arguments(options: argparse.Namespace) -> TrainingArguments:
     renamed = hasattr(TrainingArguments, "activation_checkpointing")  # in the course of transformers 5
     recompute = "activation_checkpointing" if renamed else "gradient_checkpointing"
@@ -171,7 +181,7 @@ def main() -> None:
     options = parse_options()
     join_ranks()
     fine_tune(options)
-    dist.destroy_process_group()
+    leave()
 
 
 if __name__ == "__main__":

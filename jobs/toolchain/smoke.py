@@ -36,6 +36,15 @@ def stand_alone() -> None:
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
 
+def leave() -> None:
+    """Gloo's threads outlive their group, and one that wakes while Python shuts down aborts a finished rank."""
+    on_gloo = dist.get_backend() == "gloo"
+    dist.destroy_process_group()
+    if on_gloo:
+        sys.stdout.flush()
+        os._exit(0)
+
+
 def train(max_steps: int, folder: str) -> list[float]:
     """The loss of each step."""
     on_cpu = get_accelerator().device_name() == "cpu"
@@ -71,10 +80,10 @@ def main() -> None:
     stand_alone()
     with tempfile.TemporaryDirectory() as folder:
         first, *_, last = train(max_steps, folder)
-    dist.destroy_process_group()
     if not 0 < last < first:
         sys.exit(f"error: training did not improve the model ({first:.3f} to {last:.3f})")
     print(f"ZeRO-2 trained on {get_accelerator().device_name(0)} ({first:.3f} to {last:.3f})")
+    leave()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab.support.lab import CHECKOUT
 from tests.lab.support.needs import require
+from tests.lab.support.runs import STRICT_EXIT
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +30,7 @@ def test_the_demo_clears_checks_trains_and_leaves_nothing(make_lab, installed):
     lab = make_lab(0)
     machine = lab.machine()
     before = set(machine.home.rglob("*"))
-    printed = lab.hub_run([installed, "demo"], timeout=240).check().stdout
+    printed = lab.hub_run([installed, "demo"], env={"PYTHONPATH": str(STRICT_EXIT)}, timeout=240).check().stdout
     assert "node2: killed stale pid" in printed and "ready: 2 nodes" in printed
     for label in ("node1 r0", "node2 r1"):
         losses = [float(loss) for loss in re.findall(label + r" \| step.* loss: (\S+)", printed)]

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.lab.support.needs import require
+from tests.lab.support.runs import STRICT_EXIT
 from tests.unit.recipes.shipped import JOBS, commands
 
 require("train")
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.timeout(900)
 def cpu_command(lab, name):
     shutil.copy(JOBS / f"{name}.yaml", lab.work)
     shutil.copytree(JOBS / name, lab.work / name)
-    return [*commands(name)[-1], "-e", f"ACTIVATE={lab.setup}"]
+    return [*commands(name)[-1], "-e", f"ACTIVATE={lab.setup}", "-e", f"PYTHONPATH={STRICT_EXIT}"]
 
 
 def losses(log):
@@ -56,7 +57,7 @@ def test_sft_resumes_by_itself_on_nodes_with_disks_of_their_own(lab):
 
 
 def test_sft_fine_tunes_its_own_result_on_a_shared_disk(lab):
-    command = [*cpu_command(lab, "sft-deepspeed"), "-e", "EVAL_DATA_GLOB=", "-e", "MAX_STEPS=8"]
+    command = [*cpu_command(lab, "sft-deepspeed"), "-e", "EVAL_DATA_GLOB=", "-e", "MAX_STEPS=8", "-e", "RESTARTS=0"]
     base = lab.console(*command, "-e", f"OUTDIR={lab.shared}/base", timeout=400).check()
     settings = [f"MODEL_NAME_OR_PATH={lab.shared}/base/checkpoint-8", "RANDOM_INIT=no", "PEAK_TFLOPS=0.001"]
     tuned = lab.console(*command, *(word for each in settings for word in ("-e", each)), timeout=400).check()

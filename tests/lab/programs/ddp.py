@@ -43,4 +43,5 @@ for step in range(first, options.steps + 1):
     if options.checkpoint and step == 10:
         torch.save((step + 1, model.state_dict()), options.checkpoint)
     time.sleep(0.05)
+del trained  # it holds the group, whose threads must end before Python does
 dist.destroy_process_group()

@@ -5,6 +5,7 @@ from pathlib import Path
 from tests.lab.support.waiting import wait_until
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
+STRICT_EXIT = PROGRAMS / "strict_exit"
 KEEPER = "clusterconsole.runs.keeper"
 OVER = ("succeeded", "failed", "stopped")
 

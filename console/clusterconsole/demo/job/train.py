@@ -1,6 +1,8 @@
 """A tiny character-level language model, trained with DeepSpeed ZeRO. It knows nothing of the console."""
 
 import argparse
+import os
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,15 @@ def build_model() -> Any:
 
     model.forward = loss_of
     return model
+
+
+def leave() -> None:
+    """Gloo's threads outlive their group, and one that wakes while Python shuts down aborts a finished rank."""
+    on_gloo = torch.distributed.get_backend() == "gloo"
+    torch.distributed.destroy_process_group()
+    if on_gloo:
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def main() -> None:
@@ -63,7 +74,7 @@ def main() -> None:
             reported_at = time.perf_counter()
             tokens = rate * BATCH * CONTEXT
             print(f"step: {step}/{options.steps}  loss: {loss.item():.4f}  it/s: {rate:.1f}  tokens/s: {tokens:.0f}")
-    torch.distributed.destroy_process_group()
+    leave()
 
 
 if __name__ == "__main__":
