@@ -28,6 +28,9 @@ def judge(survey: Survey, step: Step, seat: Seat, job: JobFacts) -> list[Finding
     cuda = _version(job.python.torch_cuda) if seat.kind == "nvidia" else None
     capabilities = sorted({card.compute_capability for card in survey.cards_at(seat.cards) if card.compute_capability})
     problems = list(_torch(survey, job, cuda, capabilities)) if cuda else []
+    if seat.kind == "nvidia" and not cuda and step.launcher != "shell":
+        message = "torch is built with no CUDA, so it cannot use these cards"
+        problems.append(Finding(survey.name, "toolchain", "warn", message, "Install a CUDA build of torch."))
     config = deepspeed_config.find(step, job)
     ops = deepspeed_config.ops(config[1]) if config and isinstance(config[1], dict) else []
     if job.builders and (config or step.launcher == "deepspeed"):

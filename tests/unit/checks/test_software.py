@@ -72,6 +72,7 @@ def lock(op="fused_adam", folder="py311_cu124", held=False, shared=False):
         ({"nvcc": "11.8", "env": {"DS_SKIP_CUDA_CHECK": "1"}}, None),
         ({"text": PLAIN, "cuda": "13.0"}, "fail"),
         ({"text": PLAIN, "cuda": "13.0", "env": {"LD_LIBRARY_PATH": "/usr/local/cuda/compat"}}, None),
+        ({"cuda": None}, "warn"),
         ({"capability": (12, 0)}, "fail"),
         ({"env": {"TORCH_CUDA_ARCH_LIST": "8.6"}}, "fail"),
         ({"env": {"TORCH_CUDA_ARCH_LIST": "7.0;7.5+PTX"}}, None),
