@@ -1,4 +1,4 @@
-"""The `command` of a Python launcher, reduced to the script or module and its arguments."""
+"""A job's `command`: for a Python launcher, the script or module and its arguments; for the shell, where they go."""
 
 import re
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ _PYTHON = re.compile(r"python[0-9.]*")
 _LAUNCHERS = {"torchrun", "deepspeed", "ds", "ray", "accelerate", "mpirun", "mpiexec", "srun"}
 _LAUNCHER_MODULES = re.compile(r"torch\.distributed\.(run|launch)|deepspeed\.launcher\..*|accelerate\.commands\..*")
 _SHELL = re.compile(r"(.*/)?(bash|sh|zsh|cd|source|export|env|nohup)|.*\.sh")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(?P<comment>(?<!\S)#[^\n]*)""", re.DOTALL)
+_ENDS_EARLY = re.compile(r"(?:(?<!\S)#|[;&]|\|&? *tee\b[^|;&\n]*|(?:^|[;\n]) *(?:fi|done|esac|\}))\Z")
 
 
 def program_words(command: tuple[Word, ...], launcher_args: Sequence[Word]) -> tuple[Word, ...]:
@@ -44,6 +46,12 @@ def program_words(command: tuple[Word, ...], launcher_args: Sequence[Word]) -> t
         fix = "Start with the script or -m. Python's options have PYTHON... variables, which go in `env`."
         raise UsageError(f"starts with the option {quoted(first)}", fix)
     return tuple(rest)
+
+
+def takes_arguments(script: str) -> bool:
+    """False where words put after this bash would land in a comment, go to tee or be a command of their own."""
+    bare = _QUOTED.sub(lambda found: "#" if found["comment"] else "_", script)
+    return not _ENDS_EARLY.search(bare)
 
 
 def _without_interpreter(command: list[Word]) -> list[Word]:

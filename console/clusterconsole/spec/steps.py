@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from clusterconsole.errors import UsageError
-from clusterconsole.spec.command import program_words
+from clusterconsole.spec.command import program_words, takes_arguments
 from clusterconsole.spec.document import Item
 from clusterconsole.spec.environment import fill, known_values, merge_env
 from clusterconsole.spec.job import Needs, PathNeed, Step, Sync
@@ -61,6 +61,7 @@ def build_step(name: str, job: Section, own: Section, overrides: Mapping[str, Wo
     needs = _needs(job.get("needs", {}), own.get("needs", {}), known)
     step = Step(name, script=script, words=words, env=env, needs=needs, **settings)
     refuse_exposed_secrets(step, where)
+    _refuse_lost_arguments(step, where)
     return step
 
 
@@ -72,6 +73,14 @@ def _command(item: Item, settings: Mapping[str, Any]) -> tuple[str, tuple[Word, 
         return script, ()
     program = Kind(lambda it: program_words(split_words(it), settings.get("launcher_args", ())), STRINGS_SCHEMA)
     return "", program.read(item, "command")
+
+
+def _refuse_lost_arguments(step: Step, where: Item) -> None:
+    has_arguments = step.words or step.resume_args or any(need.args for need in step.needs.paths)
+    if has_arguments and not takes_arguments(step.script):
+        message = "`args` and `resume_args` follow the last line of `command`, where the program would not get them"
+        fix = "End `command` with the program: no comment, `| tee`, `;`, `&`, `fi` or `done` after it."
+        raise where.error(message, fix, key="command")
 
 
 def _needs(of_job: Mapping[str, Any], own: Mapping[str, Any], known: Known) -> Needs:

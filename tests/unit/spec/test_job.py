@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -107,6 +108,26 @@ def test_a_plain_python_before_the_script_is_dropped(command):
 )
 def test_a_command_pasted_from_a_script_is_explained(command, refusal, text, said):
     assert said in refusal(command, text)
+
+
+@pytest.mark.parametrize("ending", [" # it's last", "\n# done", " 2>&1 | tee -a 'a b'", ";", " &", "; done", "\nfi"])
+@pytest.mark.parametrize(
+    "keys", ["args: -x", "resume_args: -x", "needs: {paths: [{path: a, optional: true, args: -x}]}"]
+)
+def test_a_shell_command_that_would_lose_its_arguments_is_refused(save, refusal, ending, keys):
+    job = f"launcher: shell\ncommand: {json.dumps('./train' + ending)}\n"
+    assert load_job(save(job), {}).steps[0].script == "./train" + ending
+    said = refusal(lambda text: load_job(save(text), {}), job + keys)
+    assert said.startswith("2: `args` and `resume_args` follow the last line")
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["# it's first\n./t", "./t ' #' \"a;\"", "./t a#b $# ${#A}", "./t \\;", "./a | tee log; ./t", "./t done 2>&1"],
+)
+def test_a_shell_command_that_ends_in_its_program_takes_arguments(save, script):
+    job = save(f"launcher: shell\ncommand: {json.dumps(script)}\nargs: -x")
+    assert load_job(job, {}).steps[0].words == ("-x",)
 
 
 def test_overrides():
