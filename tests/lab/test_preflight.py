@@ -9,7 +9,6 @@ from tests.lab.support.nvml import Gpu
 from tests.lab.support.smi import AmdGpu, Npu
 
 DATA = "/srv/data/train.jsonl"
-FAKE_TORCH = "__version__ = '{}'\ncuda = '12.4'\n"
 
 
 def check(lab, *options, **job):
@@ -34,6 +33,11 @@ def said(findings, node, name):
 
 def inventory(lab, **settings):
     lab.write_inventory({"nodes": [{"host": node.name, **settings.get(node.name, {})} for node in lab.nodes]})
+
+
+def give_cuda_torch(node, version="2.6.0"):
+    node.write("~/torch/__init__.py", "")
+    node.write("~/torch/version.py", f"__version__ = '{version}'\ncuda = '12.4'\n")
 
 
 def hold_port(lab, node, port):
@@ -110,8 +114,7 @@ def test_setup_ports_leftovers_and_config(lab):
 def test_versions_and_toolchain(lab):
     for node in lab.nodes:
         node.set_nvidia(Gpu(), cuda=11080 if node is lab.n1 else 12040)
-        node.write("~/torch/__init__.py", "")
-        node.write("~/torch/version.py", FAKE_TORCH.format("2.5.1" if node is lab.n2 else "2.6.0"))
+        give_cuda_torch(node, "2.5.1" if node is lab.n2 else "2.6.0")
         node.write("~/ds.json", '{"train_batch_size": 3, "optimizer": {"type": "Adam"}}')
         node.write("~/cuda/bin/nvcc", "#!/bin/sh\necho Cuda compilation tools, release 12.4", 0o755)
         node.install("c++", "#!/bin/sh")
@@ -124,6 +127,8 @@ def test_versions_and_toolchain(lab):
 
 
 def test_nvidia_cards(lab):
+    for node in lab.nodes:
+        give_cuda_torch(node)
     pid = lab.n2.spawn("exec sleep 600 3< /dev/null")
     lab.n1.set_nvidia(Gpu(), Gpu())
     lab.n2.set_nvidia(Gpu(), Gpu(memory_used_mib=40960, processes={pid: 40960}))
