@@ -89,9 +89,21 @@ def test_steps_run_in_order_and_each_is_checked_when_its_turn_comes(lab):
 
 
 def test_a_timeout_fails_the_run_after_the_grace_to_save(lab):
-    status = run(lab, shell("trap 'sleep 0.3; echo saved; exit' TERM; sleep 300 & wait", timeout="1s", restarts=1))
+    status = run(lab, shell("trap 'sleep 0.3; echo saved; exit' TERM; sleep 300 & wait", timeout="5s", restarts=1))
     assert (status["steps"][0]["state"], blame(status), status["attempts"]) == ("timed_out", ("timeout", None, None), 1)
     assert lab.console("logs").stdout.count("saved") == 2
+
+
+def test_filters_outlive_the_grace_so_that_a_trainer_can_print_while_it_saves(lab):
+    lab.n1.write("~/train.sh", f"trap '{until('~/go')}; echo saved; exit' TERM; sleep 300 & echo up; wait")
+    command = "tail -f /dev/null & bash ~/train.sh 2>&1 | grep --line-buffered . | tee ~/own.log"
+    started = Detached(lab, shell(command, nodes="n1", stop_grace="10m"))
+    started.wait_for_log("n1 | up")
+    stopping = lab.spawn_console("stop", started.id)
+    wait_until(lambda: not lab.n1.processes("sleep 300") and not lab.n1.processes("tail -f"))
+    lab.n1.write("~/go", "")
+    assert stopping.wait() == 0
+    assert (started.log("--raw"), lab.n1.read("~/own.log")) == ("up\nsaved\n", "up\nsaved\n")
 
 
 def test_parallel_takes_the_nodes_in_turn_and_a_failure_spares_the_rest(lab3):

@@ -13,6 +13,7 @@ from typing import Callable, Iterable, NamedTuple, Sequence
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _KILL_WAIT_S = 5.0
+_FILTERS = ("tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "cut", "ts", "logger", "gzip")
 
 
 class Process(NamedTuple):
@@ -135,11 +136,20 @@ def command_line(pid: int) -> list[str]:
     return read_proc(f"{pid}/cmdline").decode(errors="replace").rstrip("\0").split("\0")
 
 
-def pid_namespace() -> str:
+def _read_link(path: str) -> str:
     try:
-        return os.readlink("/proc/self/ns/pid")
+        return os.readlink("/proc/" + path)
     except OSError:
         return ""
+
+
+def is_filter(process: Process) -> bool:
+    """Such as the `tee` of `train.py | tee log`. It ends by itself once its input does."""
+    return process.name in _FILTERS and _read_link(f"{process.pid}/fd/0").startswith("pipe:")
+
+
+def pid_namespace() -> str:
+    return _read_link("self/ns/pid")
 
 
 @functools.lru_cache(maxsize=None)
@@ -165,8 +175,14 @@ def send(identity: Sequence[int], number: int) -> None:
         os.close(handle)
 
 
+def _parents_first(targets: Iterable[Process]) -> list[Process]:
+    """A script that saw its child die before its own signal came would go on to its next line, and skip its trap."""
+    by_pid = {process.pid: process for process in targets}
+    return with_descendants(by_pid, [pid for pid, process in by_pid.items() if process.parent not in by_pid])
+
+
 def ask_to_end(targets: Iterable[Process]) -> None:
-    for process in targets:
+    for process in _parents_first(targets):
         send(process.identity, signal.SIGTERM)
         if process.state == "T":
             send(process.identity, signal.SIGCONT)
@@ -189,7 +205,7 @@ def end(targets: Callable[[], list[Process]], grace: float) -> list[Process]:
 
     def kill() -> bool:
         left = targets()
-        for process in left:
+        for process in _parents_first(left):
             send(process.identity, signal.SIGKILL)
         return not left
 

@@ -149,7 +149,7 @@ class Supervisor:
         asked = [process for name, process in members.items() if name != "ray"]
         if not members:
             asked = self._attempt.processes()
-        processes.ask_to_end(asked)
+        processes.ask_to_end(process for process in asked if not processes.is_filter(process))
         # A Ray worker node has nothing to ask; it serves the head until the keeper says that the head is done.
         awaited = asked or list(members.values())
         processes.wait_until(
