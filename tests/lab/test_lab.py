@@ -20,9 +20,9 @@ def ssh(lab, name, command):
     return lab.hub_run(["ssh", "-F", lab.ssh_config, "-oBatchMode=yes", name, command])
 
 
-def dial(address):
+def dial(address, seconds=60):
     """Bash that exits 0 if sshd answers at `address`, and 124 if nothing at all does."""
-    return f"timeout 1 bash -c 'read < /dev/tcp/{address}/22'"
+    return f"timeout {seconds} bash -c 'read < /dev/tcp/{address}/22'"
 
 
 def nvml(lab, expression):
@@ -70,9 +70,9 @@ def test_the_checkout_and_named_folders_are_visible_and_setup_finds_this_python(
 
 def test_a_cut_is_silent_and_heals(lab):
     with lab.n2.cut():
-        assert lab.n1.run(dial("n2"), check=False).returncode == 124
+        assert lab.n1.run(dial("n2", 1), check=False).returncode == 124
     with lab.cut_console():
-        assert lab.hub_run(["bash", "-c", dial("n2")]).returncode == 124
+        assert lab.hub_run(["bash", "-c", dial("n2", 1)]).returncode == 124
         lab.n1.run(dial("n2"))
     ssh(lab, "n2", "true").check()
 

@@ -157,6 +157,18 @@ def test_a_second_machine_finds_follows_and_stops_the_run_which_is_no_crash(lab)
     assert sorted(started.log(machine="b").splitlines()) == sorted(started.log().splitlines())
 
 
+def test_a_search_for_runs_waits_for_a_slow_node_and_names_a_silent_one(lab):
+    started = Detached(lab, shell("sleep 300", nodes="n2"))
+    lab.n2.write("~/.bashrc", "sleep 4")
+    found = lab.console("runs", "--json", machine="b").check()
+    assert ([run["id"] for run in found.json["runs"]], found.stderr) == ([started.id], "")
+
+    with lab.n2.cut():
+        missed = lab.console("stop", machine="c")
+    assert missed.returncode == 2
+    assert "warning: n2: not searched" in missed.stderr and "on the nodes that answered" in missed.stderr
+
+
 def test_a_second_machine_follows_steps_and_reads_a_finished_run(lab):
     steps = [{"name": "one", "command": f"{until('~/go')}; echo one"}, {"name": "two", "command": "echo two; exit 2"}]
     started = Detached(lab, {"launcher": "shell", "nodes": "n2", "steps": steps})

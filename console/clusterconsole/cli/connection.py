@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from clusterconsole.cli.options import SSH_CONFIG_VARIABLE, Target
-from clusterconsole.errors import FileError
+from clusterconsole.cli.output import warn
+from clusterconsole.errors import FileError, NodeError
 from clusterconsole.remote.credentials import Credentials
 from clusterconsole.runs.console import Console
+from clusterconsole.runs.wording import by_message
 from clusterconsole.spec.inventory import load_inventory
 from clusterconsole.text import printable
 
@@ -55,6 +57,11 @@ async def _ask(read: Callable[[str], str], question: str) -> str | None:
         termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
 
 
+def _warn_of_unsearched(errors: dict[str, NodeError]) -> None:
+    for nodes, why in by_message({name: error.message for name, error in errors.items()}):
+        warn(f"{nodes}: not searched for other machines' runs: {why}")
+
+
 def make_console(target: Target) -> Console:
     ssh_config = target.ssh_config or (Path(named) if (named := os.environ.get(SSH_CONFIG_VARIABLE)) else None)
     if ssh_config and str(ssh_config) == "none":  # as ssh reads it
@@ -68,6 +75,7 @@ def make_console(target: Target) -> Console:
         exclude=target.exclude,
         ssh_config=ssh_config,
         credentials=Credentials(TerminalPrompter() if has_person else None),
+        on_unsearched=_warn_of_unsearched,
     )
 
 

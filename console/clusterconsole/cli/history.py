@@ -24,7 +24,7 @@ def runs(target: Target, limit: int | None, local: bool, as_json: bool) -> None:
 
     async def work(console: Console) -> list[tuple[Run, RunState]]:
         if not local:
-            await console.discover()
+            await console.search()
         found = console.history.runs()[:limit]
         for error in console.history.unreadable.values():
             warn(f"{error.message}. {error.fix or ''}")
@@ -36,4 +36,4 @@ def runs(target: Target, limit: int | None, local: bool, as_json: bool) -> None:
     elif found:
         show_table(RUN_HEADINGS, (run_cells(run.plan, state) for run, state in found))
     else:
-        say("there are no runs yet; start one with: clusterconsole run JOB")
+        say("no runs were found; start one with: clusterconsole run JOB")

@@ -42,6 +42,7 @@ class Console:
         ssh_config: Path | None = None,
         credentials: Credentials | None = None,
         history: History | None = None,
+        on_unsearched: Callable[[dict[str, NodeError]], None] = lambda _: None,
     ) -> None:
         self.inventory = inventory
         self.nodes = inventory.narrow(only, exclude).nodes
@@ -49,6 +50,7 @@ class Console:
         self.cluster = Cluster(self.nodes, ssh_config and ssh_config.absolute(), self.credentials)
         self.history = history or History()
         self._only = only
+        self._on_unsearched = on_unsearched
         self._secrets: dict[str, str] = {}
         self._others: dict[str, Cluster] = {}
         self._reviver = Reviver(self.credentials, self._secrets, self.cluster_of)
@@ -95,22 +97,31 @@ class Console:
         """Add the runs that other machines have launched on these nodes to the history."""
         await discover(self.cluster, self.history, self.inventory.nodes)
 
+    async def search(self, reference: str | None = None) -> bool:
+        """As `discover`, but it waits for slow nodes while no such run is known. Returns whether all answered."""
+        silent = await discover(self.cluster, self.history, self.inventory.nodes)
+        if silent and self.history.find(reference) is None:
+            silent = await discover(self.cluster, self.history, self.inventory.nodes, _ANSWER_S)
+        if silent and reference not in self.history.ids():
+            self._on_unsearched(silent)
+        return not silent
+
     async def find(self, reference: str | None) -> Run:
         """By id, job name or prefix; with no reference, the latest, from whichever machine."""
-        run = self.history.find(reference)
+        run, where = self.history.find(reference), ""
         if run is None or (run.id != reference and run.state().is_over):
-            await self.discover()
+            where = "" if await self.search(reference) else " here or on the nodes that answered"
             run = self.history.find(reference)
         if run:
             return run
         runs = self.history.runs()
         if reference and not runs:
             fix = "Another machine's run is found only if the inventories give its nodes the same names."
-            raise UsageError(f"there is no run {quoted(reference)}", fix)
+            raise UsageError(f"there is no run {quoted(reference)}{where}", fix)
         if reference is None:
-            raise UsageError("there are no runs yet", "Start one with: clusterconsole run JOB")
+            raise UsageError(f"there are no runs yet{where}", "Start one with: clusterconsole run JOB")
         names = dict.fromkeys(name for run in runs for name in (run.plan.job.name, run.id))
-        raise UsageError(f"there is no run {quoted(reference)}", suggestion(reference, names))
+        raise UsageError(f"there is no run {quoted(reference)}{where}", suggestion(reference, names))
 
     async def revive(self, run: Run) -> bool:
         """Give the run a keeper if it needs one. Cheap enough to call on every refresh."""

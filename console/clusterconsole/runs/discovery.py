@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from clusterconsole.errors import NodeError
 from clusterconsole.remote.cluster import Cluster
 from clusterconsole.runs.store.history import History
 from clusterconsole.runs.store.plan import FORMAT, Plan
@@ -28,9 +29,11 @@ class Record(Struct, frozen=True):
     stop: StopRequest | None
 
 
-async def discover(cluster: Cluster, history: History, inventory: Sequence[Node]) -> None:
-    """Add them to the history. Their logs are fetched when somebody asks for them."""
-    seconds = _ANSWER_S + len(cluster.agents) / _LOGINS_A_SECOND
+async def discover(
+    cluster: Cluster, history: History, inventory: Sequence[Node], answer_s: float = _ANSWER_S
+) -> dict[str, NodeError]:
+    """Add them to the history, without their logs. Returns the nodes that did not say what they hold."""
+    seconds = answer_s + len(cluster.agents) / _LOGINS_A_SECOND
     while True:
         listed = await cluster.each(lambda agent: agent.ask("runs.names", list[str]), seconds=seconds)
         if not (listed.errors and await cluster.credentials.were_asked_for()):  # a person's time is not the node's
@@ -54,6 +57,7 @@ async def discover(cluster: Cluster, history: History, inventory: Sequence[Node]
             history.create(plan, _mirrored_state(record.state))
 
     await asyncio.gather(*map(adopt, holders))
+    return listed.errors
 
 
 async def fetch_record(cluster: Cluster, run_id: str, names: Sequence[str]) -> Record | None:
