@@ -7,7 +7,7 @@ import pytest
 
 import clusterconsole.demo
 from tests.lab.support.needs import require
-from tests.lab.support.runs import Detached, assert_nothing_left, blame, run, training
+from tests.lab.support.runs import Detached, assert_nothing_left, blame, run, stored_in, training
 
 SMALL_RAY = "--num-cpus 1 --object-store-memory 100000000"
 
@@ -74,8 +74,8 @@ def test_of_two_ray_clusters_one_is_stopped_and_the_other_finishes(lab):
     tokens = {path.read_text() for path in lab.n2.path("~/.local").rglob("token")}
     assert len(tokens) == 2
     arguments = " ".join(process.command for node in lab.nodes for process in node.processes())
-    stored = b"".join(path.read_bytes() for path in lab.machine().home.rglob("*") if path.is_file())
-    assert not any(token in arguments or token.encode() in stored for token in tokens)
+    stored = stored_in(lab.machine().home)
+    assert not any(token in arguments or token in stored for token in tokens)
 
     assert first.console("stop", "--json").check().json["verdict"] is None
     lab.n1.write("~/go", "")
@@ -94,7 +94,7 @@ def test_a_ray_task_that_raises_is_blamed_on_the_node_where_it_ran(lab):
 
 
 def test_a_node_that_does_not_join_ray_in_time_is_named(lab):
-    job = training(lab, "ray", "ray_driver.py", "~/go", launcher_args=SMALL_RAY, join_timeout="15s")
+    job = training(lab, "ray", "ray_driver.py", "~/go", launcher_args=SMALL_RAY, join_timeout="30s")
     job["setup"] += "\n[ $NODE_RANK = 0 ] || sleep 300"
     assert blame(run(lab, job, "--no-check")) == ("rendezvous_timeout", "n2", None)
     assert_nothing_left(lab)

@@ -208,6 +208,7 @@ def test_a_hung_mount_is_unknown(lab):
 
 def test_a_count_takes_a_spare_in_place_of_a_faulty_node(lab):
     lab.n1.path(DATA).unlink()
+    lab.n3.write("~/.bashrc", "sleep 4")  # so slow that it is waited for only because it is needed
     findings = check(lab, nodes=2, needs={"paths": [DATA]})
     assert faults(findings) == {("n1", "paths", "warn")}
     assert "reaches the master, n2" in said(findings, "n3", "nic")

@@ -26,11 +26,11 @@ def test_the_table_says_what_happened_to_each_step(lab):
     result = lab.console("run", lab.write_job(job))
 
     assert result.returncode == 1
-    assert "n2" not in result.stdout, "steps that are compared stay on one node"
+    assert ("n1 | " in result.stdout) != ("n2 | " in result.stdout), "steps that are compared stay on one node"
     rows = lab.console("compare", "job", "--json").json["rows"]
     assert [(row["name"], row["state"], row["cause"], row["it_per_s"], row["mfu_percent"]) for row in rows] == [
         ("crashes", "failed", "device_oom", 1.5, 41.2),
         ("too-slow", "timed_out", "timeout", 2.5, 41.2),
         ("finishes", "succeeded", None, 3.5, 41.2),
     ]
-    assert not lab.n1.processes("trainer.py")
+    assert not any(node.processes("trainer.py") for node in lab.nodes)

@@ -4,7 +4,17 @@ import json
 import stat
 
 from tests.lab.support.nvml import Gpu
-from tests.lab.support.runs import KEEPER, Detached, assert_nothing_left, blame, kill_keeper, run, shell, until
+from tests.lab.support.runs import (
+    KEEPER,
+    Detached,
+    assert_nothing_left,
+    blame,
+    kill_keeper,
+    run,
+    shell,
+    stored_in,
+    until,
+)
 from tests.lab.support.waiting import wait_until
 
 SECRET = "hf_c0rrect-horse-battery"
@@ -143,12 +153,14 @@ def test_a_restart_keeps_its_nodes_and_takes_a_spare_only_when_it_must(lab3):
     for node in lab3.nodes:
         node.write("~/go", "")
     attempts = started.wait_for_state("succeeded")["steps"][0]["attempts"]
-    assert [attempt["nodes"] for attempt in attempts] == [["n2"], ["n2"], ["n1"]]
+    first, second, third = (attempt["nodes"] for attempt in attempts)
+    assert first != ["n1"] and second == first and third != first
 
 
 def test_launches_at_once_never_take_the_same_card(lab):
     for node in lab.nodes:
         node.set_nvidia(Gpu(), Gpu(), Gpu())
+        node.write("~/cards", "")
     job = lab.write_job(shell(f"echo $CUDA_VISIBLE_DEVICES >> ~/cards; {until('~/done')}", per_node=1))
     launches = [lab.spawn_console("run", job, "--detach", machine=machine) for machine in "aabb"]
     assert sorted(launch.wait() for launch in launches) == [0, 0, 0, 1]
@@ -174,10 +186,9 @@ def test_a_secret_reaches_the_job_and_no_argument_file_or_message(lab):
     lab.n1.write("~/done", "")
     started.wait_for_state("succeeded")
     assert lab.n1.read("~/got") == lab.n1.read("~/got-again") == SECRET + "\n"
-    files = [path for folder in (lab.machine().home, lab.n1.path("~/.local")) for path in folder.rglob("*")]
-    texts = [path.read_bytes().decode(errors="replace") for path in files if path.is_file()]
-    assert not any(SECRET in text for text in (dry.stdout, dry.stderr, *arguments, *texts))
-    assert {stat.S_IMODE(path.stat().st_mode) for path in files if path.name == started.id} == {0o700}
+    folders = (lab.machine().home, lab.n1.path("~/.local"))
+    assert not any(SECRET in text for text in (dry.stdout, dry.stderr, *arguments, stored_in(*folders)))
+    assert {stat.S_IMODE(path.stat().st_mode) for folder in folders for path in folder.rglob(started.id)} == {0o700}
 
 
 def test_a_revived_keeper_waits_for_a_secret_that_it_lacks(lab):

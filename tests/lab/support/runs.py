@@ -1,5 +1,6 @@
 """Starting and following runs in a lab, as a user would."""
 
+import contextlib
 from pathlib import Path
 
 from tests.lab.support.waiting import wait_until
@@ -74,6 +75,15 @@ class Detached:
 def blame(status):
     verdict = status["verdict"]
     return verdict["cause"], verdict["node"], verdict["rank"]
+
+
+def stored_in(*folders):
+    """All their files' text. A keeper's drafts come and go meanwhile."""
+    texts = []
+    for path in (path for folder in folders for path in folder.rglob("*") if path.is_file()):
+        with contextlib.suppress(FileNotFoundError):
+            texts.append(path.read_text(errors="replace"))
+    return "\n".join(texts)
 
 
 def kill_keeper(lab):

@@ -98,7 +98,7 @@ class Sshd:
             self.home, self.log = self.folder / "home", self.folder / "log"
             self.home.mkdir()
             self.log.touch()
-            self.port = _free_port(self.addresses[0])
+            self.port = stack.enter_context(_reserved_port(self.addresses[0]))
             self.keys = Keys(self.folder)
             self.keys.write_client_files(dict(zip(self.names, self.addresses, strict=True)), self.port)
             self.ssh_config, self.known_hosts = self.keys.ssh_config, self.keys.known_hosts
@@ -165,7 +165,10 @@ class Sshd:
             listener.wait()
 
 
-def _free_port(address):
-    with socket.socket() as probe:
-        probe.bind((address, 0))
-        return probe.getsockname()[1]
+@contextlib.contextmanager
+def _reserved_port(address):
+    """Bound but not listening: sshd may take it, and it is given to no other test."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((address, 0))
+        yield holder.getsockname()[1]

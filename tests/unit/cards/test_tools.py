@@ -84,7 +84,7 @@ async def test_a_hung_tool_is_called_once_and_only_makes_the_reading_stale(drive
     gate, calls = drivers / "npu-smi.gate", drivers / "npu-smi.calls"
     os.mkfifo(gate)
     wrap(drivers / "npu-smi", 'echo >> "$0.calls"; cat "$0.gate"')
-    stale = await poll_until(agent, lambda found: found.stale and calls.exists())
+    stale = await poll_until(agent, lambda found: found.stale and calls.exists() and calls.read_text())
     assert (stale.cards[0].util_percent, calls.read_text()) == (5, "\n")
     assert "npu-smi has not answered" in stale.error
 
