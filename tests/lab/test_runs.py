@@ -200,6 +200,8 @@ def test_a_revived_keeper_waits_for_a_secret_that_it_lacks(lab):
     assert_nothing_left(lab)
     started.wait_for(lambda status: "needs HF_TOKEN" in (status["activity"] or ""))
     wait_until(lambda: not lab.machine().processes(KEEPER))
+    assert "needs HF_TOKEN" in (started.status()["activity"] or ""), "the keeper that this revives lacks it too"
+    wait_until(lambda: not lab.machine().processes(KEEPER))
     started.wait_for_state("succeeded", env={"HF_TOKEN": SECRET})
     assert lab.n1.read("~/got") == SECRET + "\n"
 

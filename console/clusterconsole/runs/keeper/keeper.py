@@ -35,7 +35,8 @@ class Keeper:
         keeping, state = self._keeping, self._state
         debts = [Watch(keeping, attempt) for attempt in state.attempts if attempt.is_over and attempt.owed]
         self._publisher.watches += debts
-        state.lacks, state.activity = [], None
+        if all(name in keeping.secrets for name in state.lacks):  # else whoever revived us must still be told
+            state.lacks, state.activity = [], None
         keeping.spawn(self._publisher.follow())
         for watch in debts:
             watch.attempt.digested = False
@@ -151,6 +152,7 @@ class Keeper:
             record.state = record.state if record.is_over else "skipped"
         state.state = "stopped" if was_stopped else "failed" if failed else "succeeded"
         state.verdict = failed[0].verdict if failed else None
+        state.lacks = []
         state.stopped_by = stop.by if stop and was_stopped else None
         is_last = state.latest and state.steps[state.latest.step].state == state.latest.state
         state.ended_at = (state.latest.ended_at if state.latest and is_last else None) or time.time()

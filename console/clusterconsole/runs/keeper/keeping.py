@@ -79,6 +79,8 @@ class Keeping:
             self.stop = request
 
     def require_secrets(self, step: Step) -> None:
+        if self.state.lacks:
+            self.state.activity = None
         self.state.lacks = [name for name in step.secrets if name not in self.secrets]
         if self.state.lacks:
             names = ", ".join(self.state.lacks)
