@@ -3,6 +3,8 @@
 import json
 import stat
 
+import pytest
+
 from tests.lab.support.nvml import Gpu
 from tests.lab.support.runs import (
     KEEPER,
@@ -18,6 +20,14 @@ from tests.lab.support.runs import (
 from tests.lab.support.waiting import wait_until
 
 SECRET = "hf_c0rrect-horse-battery"
+# It exits with the given status once the supervisor has turned from the script to a launcher.
+BACKGROUNDED = """
+import json, os, sys, time
+while json.load(open(os.environ["CLUSTERCONSOLE_TAG"] + "/status.json")).get("launcher", [0])[0] in (0, os.getsid(0)):
+    time.sleep(0.05)
+print("trained", flush=True)
+time.sleep(300) if sys.argv[1] == "never" else sys.exit(int(sys.argv[1]))
+"""
 
 
 def test_a_shell_job_gets_our_variables_and_its_values_as_typed(lab):
@@ -51,11 +61,26 @@ def test_output_through_dev_stderr_or_a_slow_filter_is_kept(lab):
 
 
 def test_a_backgrounded_launcher_is_waited_for_and_other_leftovers_are_told_of(lab):
-    lab.n1.write("~/torchrun", "import sys, time; time.sleep(3); print('trained'); sys.exit(3)")
-    assert blame(run(lab, shell("nohup python3 ~/torchrun &", nodes="n1"))) == ("unknown", "n1", None)
+    lab.n1.write("~/torchrun", BACKGROUNDED)
+    assert blame(run(lab, shell("nohup python3 ~/torchrun 3 &", nodes="n1"))) == ("unknown", "n1", None)
     assert lab.console("logs").stdout == "n1 | trained\n"
     status = run(lab, shell("sleep 300 &", nodes="n1"))
     assert status["state"] == "succeeded" and "sleep still ran" in status["warnings"][0]
+    assert_nothing_left(lab)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python3 ~/torchrun never & python3 ~/torchrun 3 &",
+        "(while kill -0 $$; do sleep 0.01; done; nohup no-such-torchrun) &",
+    ],
+    ids=["the second of two", "not found"],
+)
+def test_a_backgrounded_launcher_that_fails_is_no_pass(lab, command):
+    lab.n1.write("~/torchrun", BACKGROUNDED)
+    status = run(lab, shell(command, nodes="n1", timeout="30s"))
+    assert status["steps"][0]["state"] == "failed"
     assert_nothing_left(lab)
 
 

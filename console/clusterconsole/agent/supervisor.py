@@ -26,6 +26,7 @@ _LAST_WORDS_S = 1.0  # after a crash, for the other ranks or a `tee` to print wh
 _BACKGROUND_S = 2.0  # after a script, for what it left behind to drain, or to show itself a launcher
 _TERM_TO_KILL_S = 1.5
 _OOM_WINDOW_S = 5.0
+_NOT_FOUND = 127
 
 
 class Supervisor:
@@ -35,6 +36,7 @@ class Supervisor:
         self._status = status
         self._launch = attempt.launch()
         self._launcher_code: int | None = None
+        self._backgrounded: set[int] = set()
         self._told_to_die = False
         self._oom_counts = [(time.monotonic(), kernel.oom_kill_count())] * 2
         self._wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -79,12 +81,19 @@ class Supervisor:
     def _sleep(self, seconds: float) -> None:
         if select.select([self._wakeup], [], [], seconds)[0]:
             os.read(self._wakeup, 4096)
-        with contextlib.suppress(ChildProcessError):
-            for pid, result in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
-                if pid == self._status["launcher"][0] and self._launcher_code is None:
-                    self._launcher_code = -os.WTERMSIG(result) if os.WIFSIGNALED(result) else os.WEXITSTATUS(result)
+        self._note_exits(_reap())
         if time.monotonic() - self._oom_counts[1][0] > _OOM_WINDOW_S:
             self._oom_counts = [self._oom_counts[1], (time.monotonic(), kernel.oom_kill_count())]
+
+    def _note_exits(self, codes: dict[int, int]) -> None:
+        if self._launcher_code is None:
+            self._launcher_code = codes.get(self._status["launcher"][0])
+        # A command that is not found is gone before it can show itself a launcher.
+        is_draining = self._launcher_code == 0 and not self._launch["ranks"]
+        for pid, code in codes.items():
+            if code and (pid in self._backgrounded or (is_draining and code == _NOT_FOUND)):
+                self._launcher_code = self._launcher_code or code
+        self._backgrounded -= set(codes)
 
     def _requested_end(self) -> dict[str, Any]:
         try:
@@ -123,11 +132,17 @@ class Supervisor:
 
     def _script_end(self) -> dict[str, Any]:
         """A script may end with `nohup torchrun ... &`: that launcher then stands for it."""
-        processes.wait_until(lambda: not self._attempt.processes(), _BACKGROUND_S)
-        table = processes.table()
-        orphans = [process for process in table.values() if process.parent == os.getpid()]
+        deadline, is_last_look = time.monotonic() + _BACKGROUND_S, False
+        while not is_last_look:
+            table = processes.table()
+            orphans = [process for process in table.values() if process.parent == os.getpid()]
+            self._backgrounded |= {orphan.pid for orphan in orphans if _leads_a_launcher(table, orphan)}
+            is_last_look = not self._attempt.processes(table) or time.monotonic() >= deadline
+            self._sleep(0 if is_last_look else 0.05)
+            if self._launcher_code:
+                return self._failure("launcher_failed", self._launcher_code, None, None)
         for orphan in orphans:
-            if any(map(leftovers.is_launcher, processes.with_descendants(table, [orphan.pid]))):
+            if orphan.pid in self._backgrounded:
                 self._launcher_code = None
                 self._save(launcher=orphan.identity)
                 return {}
@@ -176,6 +191,19 @@ def finish(attempt: Attempt, status: dict[str, Any], relay: Relay | None = None)
     with contextlib.suppress(OSError):
         os.unlink(attempt.path("token"))
     records.write(attempt.path("status.json"), dict(status, finished=time.time(), stuck=[p.pid for p in stuck]))
+
+
+def _leads_a_launcher(table: dict[int, processes.Process], root: processes.Process) -> bool:
+    return any(map(leftovers.is_launcher, processes.with_descendants(table, [root.pid])))
+
+
+def _reap() -> dict[int, int]:
+    """The exit codes of the children that have ended, by pid; negative for a signal."""
+    codes = {}
+    with contextlib.suppress(ChildProcessError):
+        for pid, result in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+            codes[pid] = -os.WTERMSIG(result) if os.WIFSIGNALED(result) else os.WEXITSTATUS(result)
+    return codes
 
 
 def _adopt_orphans() -> None:
