@@ -7,6 +7,7 @@ import pytest
 from clusterconsole.errors import LoginError
 from clusterconsole.remote.credentials import Credentials
 from tests.lab.support.client import Person
+from tests.lab.support.runs import stored_in
 from tests.lab.support.sshd import loopback_addresses, make_key
 
 SECRET = "s3cret pa$$"
@@ -21,11 +22,6 @@ def lock(key, *options):
 def use_key(client, sshd, key):
     sshd.keys.authorized_keys.write_text(key.with_suffix(".pub").read_text())
     client.configure(sshd, f"IdentityFile {key}", without="IdentityFile")
-
-
-def files_holding_the_secret(*folders):
-    files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
-    return [path for path in files if SECRET.encode() in path.read_bytes()]
 
 
 @pytest.mark.parametrize("kind", ["ecdsa", "rsa"])
@@ -66,7 +62,7 @@ async def test_a_passphrase_is_asked_once_for_all_nodes_and_again_if_wrong(eithe
     await either_client.reaches(*sshd.names, prompter=person)
     question = f"Passphrase for {sshd.keys.identity}:"
     assert person.questions == [question, f"That was refused. {question}"]
-    assert not files_holding_the_secret(either_client.folder, sshd.folder)
+    assert SECRET not in stored_in(either_client.folder, sshd.folder)
 
 
 async def test_a_locked_key_in_the_old_format_with_no_public_half(client):
@@ -102,7 +98,7 @@ async def test_a_password_is_asked_once_and_serves_a_keeper_too(either_client, m
     await either_client.reaches(*sshd.names, credentials=credentials)
     assert len(person.questions) == 1
     await either_client.reaches("n1", credentials=Credentials(answers=credentials.answers))
-    assert not files_holding_the_secret(either_client.folder, sshd.folder)
+    assert SECRET not in stored_in(either_client.folder, sshd.folder)
 
 
 async def test_a_jump_host_and_its_nodes_never_see_each_others_password(either_client):
